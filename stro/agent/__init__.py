@@ -1,0 +1,1 @@
+"""STRO on SB3, and the PPO and TRPO baselines."""

@@ -1,0 +1,11 @@
+from .composite import ExtraStep as ExtraStep
+from .composite import l1_logistic as l1_logistic
+from .composite import lasso as lasso
+from .composite import minimize as minimize
+from .line_search import ProbabilisticLineSearch as ProbabilisticLineSearch
+from .optimal_transport import transport as transport
+from .optimal_transport import transport_images as transport_images
+from .result import Result as Result
+from .result import Status as Status
+from .semidefinite import read_sdpa as read_sdpa
+from .semidefinite import sdp as sdp

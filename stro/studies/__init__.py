@@ -1,0 +1,1 @@
+"""Many runs: plan, launch, statistics and report."""

@@ -1,0 +1,1 @@
+"""The mathematics of STRO, free of SB3 and Gymnasium."""

@@ -1,0 +1,36 @@
+"""The ratio test, and the radius rule that it drives."""
+
+import math
+from dataclasses import dataclass
+
+
+def gain_ratio(actual: float, predicted: float, sigma: float = 0.0) -> float:
+    """r = actual / (σ + predicted), with all three in the same units.
+
+    Always finite or -inf: a non-finite input gives -inf, so it fails every test, and a step that promised
+    nothing and met no noise gives 0.
+    """
+    if not math.isfinite(actual + predicted + sigma):
+        return -math.inf
+    scale = sigma + predicted
+    return actual / scale if scale > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class RadiusRule:
+    """The verdict, and the three-way update of μ in δ = μ‖∇L‖."""
+
+    accept_ratio: float  # β0
+    expand_ratio: float  # β1
+    expand: float  # γ1
+    ease: float  # γ2
+    shrink: float  # γ3
+    mu_min: float
+    mu_max: float
+
+    def accepts(self, ratio: float) -> bool:
+        return ratio >= self.accept_ratio
+
+    def next_mu(self, mu: float, ratio: float) -> float:
+        factor = self.expand if ratio >= self.expand_ratio else self.ease if self.accepts(ratio) else self.shrink
+        return min(max(mu * factor, self.mu_min), self.mu_max)
