@@ -1,0 +1,105 @@
+"""Adaptive regularised semi-smooth Newton for a monotone equation F(z) = 0.
+
+Xiao, Li, Wen and Zhang, J. Sci. Comput. 76 (2018). The caller supplies the residual and the linear solver,
+and owns the loop and the stopping test:
+
+    newton = SemiSmoothNewton(evaluate, direction, z0)
+    while not good_enough(newton.point):
+        newton.step()
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+
+class Point(Protocol):
+    """An iterate and its residual, both flat vectors, with whatever else the direction solver wants to reuse."""
+
+    @property
+    def z(self) -> np.ndarray: ...
+
+    @property
+    def residual(self) -> np.ndarray: ...
+
+
+P = TypeVar("P", bound=Point)
+
+
+@dataclass(frozen=True)
+class NewtonRule:
+    """When a step is taken, and how λ moves in the regularisation μ = λ‖F‖."""
+
+    initial: float = 0.1  # λ0
+    memory: int = 10  # a step must beat the largest of this many accepted residuals
+    decrease: float = 0.98  # ... by this factor
+    useful_ratio: float = 1e-6  # η1
+    good_ratio: float = 0.9  # η2
+    after_good: float = 0.5  # γ1
+    after_useful: float = 0.8  # γ2
+    after_failure: float = 3.0  # γ3
+    smallest: float = 1e-12
+    largest: float = 1e12
+
+
+class SemiSmoothNewton(Generic[P]):
+    """The iteration, one step at a time.
+
+    `evaluate(z)` returns the point at z, where F = I - T for a nonexpansive T. `direction(point, μ)` returns d
+    with (J + μI)d ≈ -F, for a generalised Jacobian J of F at that point.
+    """
+
+    def __init__(
+        self,
+        evaluate: Callable[[np.ndarray], P],
+        direction: Callable[[P, float], np.ndarray],
+        start: np.ndarray,
+        rule: NewtonRule | None = None,
+    ) -> None:
+        self.evaluate, self.direction = evaluate, direction
+        self.rule = rule or NewtonRule()
+        self.multiplier = self.rule.initial  # λ
+        self.restart(start)
+
+    def restart(self, z: np.ndarray) -> None:
+        """Move to z and forget earlier residuals, keeping λ. Call it whenever F itself changes."""
+        self.point = self.evaluate(z)
+        self._accepted = deque([_size(self.point)], maxlen=self.rule.memory)
+
+    def step(self) -> bool:
+        """Advance `point` by one iteration, and say whether the Newton step itself was taken."""
+        rule, size = self.rule, _size(self.point)
+        if size == 0:
+            return True
+        d = self.direction(self.point, self.multiplier * size)
+        trial = self.evaluate(self.point.z + d)
+        ratio = -(trial.residual @ d) / max(d @ d, np.finfo(float).tiny)
+        # The residual is tested first: on a linear piece the ratio equals μ, which vanishes near the solution.
+        taken = _size(trial) <= rule.decrease * max(self._accepted)
+        if taken:
+            self.point = trial
+            self._accepted.append(_size(trial))
+        elif ratio >= rule.useful_ratio:
+            self.point = self._safeguard(trial)
+
+        if ratio >= rule.good_ratio or _size(trial) <= size / 2:
+            factor = rule.after_good
+        elif ratio >= rule.useful_ratio or _size(trial) < size:
+            factor = rule.after_useful
+        else:
+            factor = rule.after_failure
+        self.multiplier = min(max(self.multiplier * factor, rule.smallest), rule.largest)
+        return taken
+
+    def _safeguard(self, trial: P) -> P:
+        """Project z on the hyperplane through the trial point that separates z from the solutions, or take T(z)."""
+        here, normal = self.point, trial.residual
+        projected = self.evaluate(here.z - (normal @ (here.z - trial.z)) / (normal @ normal) * normal)
+        return projected if _size(projected) <= _size(here) else self.evaluate(here.z - here.residual)
+
+
+def _size(point: Point) -> float:
+    return float(np.linalg.norm(point.residual))
