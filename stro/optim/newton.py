@@ -50,6 +50,9 @@ class SemiSmoothNewton(Generic[P]):
 
     `evaluate(z)` returns the point at z, where F = I - T for a nonexpansive T. `direction(point, μ)` returns d
     with (J + μI)d ≈ -F, for a generalised Jacobian J of F at that point.
+
+    A caller that has a merit function can pass `search(point, trial)`, which replaces the residual test and its
+    safeguard. It returns `trial` itself to take the Newton step, or else the point to go to instead.
     """
 
     def __init__(
@@ -58,8 +61,9 @@ class SemiSmoothNewton(Generic[P]):
         direction: Callable[[P, float], np.ndarray],
         start: np.ndarray,
         rule: NewtonRule | None = None,
+        search: Callable[[P, P], P] | None = None,
     ) -> None:
-        self.evaluate, self.direction = evaluate, direction
+        self.evaluate, self.direction, self.search = evaluate, direction, search
         self.rule = rule or NewtonRule()
         self.multiplier = self.rule.initial  # λ
         self.restart(start)
@@ -76,23 +80,28 @@ class SemiSmoothNewton(Generic[P]):
             return True
         d = self.direction(self.point, self.multiplier * size)
         trial = self.evaluate(self.point.z + d)
+        if self.search:
+            self.point = self.search(self.point, trial)
+            factor = rule.after_good if self.point is trial else rule.after_failure
+        else:
+            factor = self._judge(trial, d)
+        self.multiplier = min(max(self.multiplier * factor, rule.smallest), rule.largest)
+        return self.point is trial
+
+    def _judge(self, trial: P, d: np.ndarray) -> float:
+        """Move as far as the trial point deserves, and return the factor for λ."""
+        rule, before, after = self.rule, _size(self.point), _size(trial)
         ratio = -(trial.residual @ d) / max(d @ d, np.finfo(float).tiny)
         # The residual is tested first: on a linear piece the ratio equals μ, which vanishes near the solution.
-        taken = _size(trial) <= rule.decrease * max(self._accepted)
-        if taken:
+        if after <= rule.decrease * max(self._accepted):
             self.point = trial
-            self._accepted.append(_size(trial))
+            self._accepted.append(after)
         elif ratio >= rule.useful_ratio:
             self.point = self._safeguard(trial)
 
-        if ratio >= rule.good_ratio or _size(trial) <= size / 2:
-            factor = rule.after_good
-        elif ratio >= rule.useful_ratio or _size(trial) < size:
-            factor = rule.after_useful
-        else:
-            factor = rule.after_failure
-        self.multiplier = min(max(self.multiplier * factor, rule.smallest), rule.largest)
-        return taken
+        if ratio >= rule.good_ratio or after <= before / 2:
+            return rule.after_good
+        return rule.after_useful if ratio >= rule.useful_ratio or after < before else rule.after_failure
 
     def _safeguard(self, trial: P) -> P:
         """Project z on the hyperplane through the trial point that separates z from the solutions, or take T(z)."""
