@@ -112,3 +112,10 @@ class SemiSmoothNewton(Generic[P]):
 
 def _size(point: Point) -> float:
     return float(np.linalg.norm(point.residual))
+
+
+def check_stopping_rule(tol: float, max_iter: int) -> None:
+    if not 0 < tol < np.inf:
+        raise ValueError(f"tol must be positive and finite, not {tol}")
+    if not isinstance(max_iter, int | np.integer) or max_iter < 1:
+        raise ValueError(f"max_iter must be a whole number of at least 1, not {max_iter!r}")
