@@ -1,0 +1,121 @@
+"""SB3's actor-critic policy with STRO's defaults, and with normalisation inside it."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, SmallCombined
+from stro.agent.settings import Settings
+
+# Extractors that are known not to read meaning, such as an index or a mask, into an observation's exact values.
+PLAIN_EXTRACTORS = (FlattenExtractor, CombinedExtractor, SmallCombined)
+# Initial noise, in units of half the action range.
+LOG_STD = -0.7
+LOG_STD_SDE = -2.0
+# Wider bounds are taken to mean "unbounded", and say nothing of the actions' scale.
+MAX_HALF_RANGE = 1000.0
+
+
+def action_frame(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and half range of each action."""
+    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    half = high / 2 - low / 2
+    informative = (half > 0) & (half <= MAX_HALF_RANGE)
+    return np.where(informative, low + half, np.clip(0, low, high)), np.where(informative, half, 1.0)
+
+
+def equip(policy: ActorCriticPolicy, normalize: bool) -> None:
+    """Give a policy its observation statistics and value scale. They are buffers, so they travel with its weights."""
+    policy.normalizer = normalizer = Normalizer(policy.observation_space, normalize)
+    if normalizer.keys:
+        for extractor in {policy.pi_features_extractor, policy.vf_features_extractor}:
+            extractor.register_forward_pre_hook(normalizer.before_extractor)
+    policy.value_scale = value_scale = Rescale(torch.zeros(1), torch.ones(1))
+    policy.value_net.register_forward_hook(value_scale.after_layer)
+
+
+class MlpPolicy(ActorCriticPolicy):
+    """Takes the arguments of SB3's policy. Continuous actions start in the middle of their range."""
+
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        normalize: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
+        if extractor is SmallCombined and not kwargs.get("normalize_images", True):
+            kwargs["features_extractor_class"] = CombinedExtractor  # which takes 3-axis floats for images
+            normalize = normalize or False
+        if extractor is SmallCnn and kwargs.get("net_arch") is None:
+            kwargs["net_arch"] = []
+        if kwargs.get("activation_fn", nn.Tanh) is nn.Tanh:
+            kwargs["activation_fn"] = QuickTanh
+        own_noise = "log_std_init" not in kwargs
+        kwargs.setdefault("log_std_init", LOG_STD_SDE if kwargs.get("use_sde") else LOG_STD)
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+        self.normalize = extractor in PLAIN_EXTRACTORS if normalize is None else normalize
+        equip(self, self.normalize)
+        self._start_blank()
+        if isinstance(action_space, spaces.Box) and not self.squash_output:
+            centre, half = (torch.tensor(part, dtype=torch.float32) for part in action_frame(action_space))
+            self.action_scale = Rescale(centre, half)
+            self.action_net.register_forward_hook(self.action_scale.after_layer)
+            if own_noise:
+                self.log_std.data += half.log() if self.log_std.shape[-1] == len(half) else half.log().mean()
+
+    def _start_blank(self) -> None:
+        """Begin with actions and values that hardly depend on the observation."""
+        if not self.ortho_init:
+            self.action_net.weight.data *= 0.1  # type: ignore[operator]
+        # A shared value must not be exactly 0: before the first reward, its errors are all that moves the policy.
+        shared = self.share_features_extractor and any(True for _ in self.features_extractor.parameters())
+        self.value_net.weight.data *= 0.01 if shared else 0.0
+        self.value_net.bias.data.zero_()
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        extra = {"normalize": self.normalize, "share_features_extractor": self.share_features_extractor}
+        return super()._get_constructor_parameters() | extra
+
+
+class CnnPolicy(MlpPolicy):
+    default_extractor = SmallCnn
+
+
+class MultiInputPolicy(MlpPolicy):
+    default_extractor = SmallCombined
+
+
+POLICIES: dict[str, Any] = {policy.__name__: policy for policy in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
+
+
+def policy_name(space: spaces.Space, images: bool) -> str:
+    return "MultiInputPolicy" if isinstance(space, spaces.Dict) else "CnnPolicy" if images else "MlpPolicy"
+
+
+def policy_arguments(settings: Settings, name: str) -> dict[str, Any]:
+    """The `policy_kwargs` that the settings stand for, where they differ from the policy's defaults."""
+    arguments: dict[str, Any] = {}
+    if settings.net_arch is not None or settings.critic_arch is not None:
+        actor = settings.net_arch if settings.net_arch is not None else () if name == "CnnPolicy" else (64, 64)
+        critic = settings.critic_arch if settings.critic_arch is not None else actor
+        arguments["net_arch"] = {"pi": list(actor), "vf": list(critic)}
+    if settings.activation == "relu":
+        arguments["activation_fn"] = nn.ReLU
+    if settings.cnn == "nature" and name != "MlpPolicy":
+        arguments["features_extractor_class"] = NatureCNN if name == "CnnPolicy" else CombinedExtractor
+    if not settings.ortho_init:
+        arguments["ortho_init"] = False
+    if settings.log_std_init is not None:
+        arguments["log_std_init"] = settings.log_std_init
+    return arguments

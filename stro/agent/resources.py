@@ -1,0 +1,50 @@
+"""What a model may use: device, threads and memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from gymnasium import spaces
+from threadpoolctl import ThreadpoolController
+
+from stro.errors import InputError
+from stro.simulation.spaces import has_images
+
+# Below this many weights, launching a GPU's kernels takes longer than the CPU takes for the arithmetic.
+MIN_GPU_WEIGHTS = 200_000
+
+
+def checked_device(name: torch.device | str) -> torch.device:
+    """`auto` means the CPU until `faster_device` has seen the policy."""
+    try:
+        device = torch.device("cpu" if name == "auto" else name)
+    except RuntimeError:
+        raise InputError(f"There is no device {name!r}. Choose auto, cpu, cuda or cuda:N.") from None
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"stro runs on cpu and cuda, not on {device.type}.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device {name} was asked for, but torch finds no such GPU. Choose cpu or auto.")
+    return device
+
+
+def faster_device(policy: torch.nn.Module, observation_space: spaces.Space) -> torch.device:
+    large = has_images(observation_space) or sum(p.numel() for p in policy.parameters()) >= MIN_GPU_WEIGHTS
+    return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Give torch `count` threads and NumPy one, then put the program's own settings back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with _pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)

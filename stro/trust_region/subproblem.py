@@ -1,0 +1,219 @@
+"""Maximise the surrogate L subject to mean KL(π_k ‖ π) ≤ δ, by preconditioned steps with a line search."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stro.trust_region.fisher import conjugate_gradient, fisher_product
+from stro.trust_region.kfac import Kfac
+from stro.trust_region.network import Network, take
+from stro.trust_region.noisy_search import probabilistic_step
+from stro.trust_region.options import StepOptions
+from stro.trust_region.sampling import draw_noise, draw_rows
+from stro.trust_region.surrogate import Surrogate
+
+MAX_BACKTRACKS = 12
+# A step aims just inside the boundary, so that the first try usually fits.
+AIM = 0.95
+# Curvature is measured by a move of about this KL: large enough for float32, small enough to be quadratic.
+PROBE_KL = 0.01
+# A shared value may move by this multiple of its radius before it limits the step.
+VALUE_SLACK = 4.0
+# With a shared value, δ must not vanish along with the policy's gradient, or the critic would stop learning.
+MIN_SHARED_NORM = 0.2
+
+
+@dataclass
+class Step:
+    """What the subproblem did. With no inner step taken, the weights are exactly as they were."""
+
+    stop: str = "inner steps"
+    radius: float = 0.0
+    kl: float = 0.0
+    gain: float = 0.0  # predicted, in the units of the surrogate's advantages
+    gradient_norm: float = 0.0
+    inner_steps: int = 0
+    backtracks: int = 0
+    cg_iterations: int = 0
+    value_move: float = 0.0
+
+
+class Line(NamedTuple):
+    start: Tensor
+    direction: Tensor
+    slope: float  # of L
+    policy_slope: float  # of L without a shared value's term
+    kl_rate: float  # KL ≈ kl_rate·step²
+    value_rate: float
+
+
+class Subproblem:
+    """`log_std`, a Gaussian policy's free log standard deviation, is not among the network's parameters."""
+
+    def __init__(self, network: Network, log_std: Tensor | None, options: StepOptions, rng: np.random.Generator):
+        self.network, self.log_std, self.options, self.rng = network, log_std, options, rng
+        self.kfac = Kfac(network, options.damping, options.curvature_memory)
+        self.calibration = 1.0  # the true step to a given KL, over the step that the preconditioner implies
+
+    def solve(self, surrogate: Surrogate, radius_for: Callable[[float], float], newest: slice = slice(None)) -> Step:
+        """Move the weights to the trial point. `radius_for` maps ‖∇L‖, in the Fisher norm, to δ."""
+        options, report = self.options, Step()
+        share = options.std_share if self.log_std is not None else 0.0
+        if options.preconditioner == "kfac":
+            self._refresh_curvature(surrogate)
+        origin = outputs = None
+        for _ in range(options.inner_steps):
+            batch = self._sample(surrogate, options.minibatch_size)
+            at_start, line = self._line(batch, report)
+            if origin is None:
+                origin = at_start if batch is surrogate else self.network.outputs(surrogate.inputs)
+            outputs = origin if outputs is None else outputs
+            if line is None:
+                report.stop = "no gradient"
+                break
+            if not report.inner_steps:
+                report.gradient_norm = max(line.policy_slope, 0.0) / math.sqrt(2 * line.kl_rate)
+                report.radius = radius_for(max(report.gradient_norm, MIN_SHARED_NORM if surrogate.value else 0.0))
+            moved = self._search(surrogate, line, outputs, (1 - share) * report.radius, report)
+            if moved is None:
+                report.stop = "no ascent"
+                break
+            before, outputs = outputs, moved
+            report.inner_steps += 1
+            if report.inner_steps < options.inner_steps and (reason := self._converged(surrogate, before, outputs)):
+                report.stop = reason
+                break
+
+        if report.inner_steps:
+            assert origin is not None and outputs is not None
+            if share:
+                outputs = self._step_log_std(surrogate, origin, outputs, newest, report)
+            report.kl, report.gain = surrogate.kl(outputs), float(surrogate.gains(outputs).mean())
+            report.value_move = float(surrogate.value_moves(origin, outputs).mean())
+        return report
+
+    def _sample(self, surrogate: Surrogate, size: int | None) -> Surrogate:
+        if size is None or size >= len(surrogate):
+            return surrogate
+        return surrogate.subset(draw_rows(self.rng, len(surrogate), size, surrogate.actions.device))
+
+    def _refresh_curvature(self, surrogate: Surrogate) -> None:
+        rows = draw_rows(self.rng, len(surrogate), self.options.curvature_samples, surrogate.actions.device)
+        self.kfac.refresh(take(surrogate.inputs, rows), lambda out: surrogate.score(out, draw_noise(self.rng, out)))
+
+    def _precondition(self, batch: Surrogate, gradient: Tensor, report: Step) -> Tensor:
+        if self.options.preconditioner == "kfac":
+            return self.kfac.solve(gradient)
+        solution = conjugate_gradient(
+            lambda v: fisher_product(self.network, batch.inputs, batch.divergence, v) + self.options.damping * v,
+            gradient,
+            self.options.cg_iterations,
+        )
+        report.cg_iterations += solution.iterations
+        return solution.x
+
+    def _line(self, batch: Surrogate, report: Step) -> tuple[Tensor, Line | None]:
+        """The present outputs, and the natural direction with its curvature, measured by a small move."""
+        outputs, gradient = self.network.gradient(batch.inputs, batch.slopes)
+        direction = self._precondition(batch, gradient, report)
+        slope = float(gradient @ direction)
+        if not 1e-20 < slope < math.inf:
+            self._forget_broken_curvature(slope)
+            return outputs, None
+        rows = draw_rows(self.rng, len(batch), self.options.probe_samples, outputs.device)
+        inputs, here, start = take(batch.inputs, rows), outputs[rows], self.network.weights()
+        implied = math.sqrt(2 * PROBE_KL / slope)
+        for _ in range(4):
+            step = self.calibration * implied
+            self.network.move(start, direction, step)
+            there = self.network.outputs(inputs)
+            kl, value_move = float(batch.family.kl(here, there).mean()), float(batch.value_moves(here, there).mean())
+            size = max(kl, value_move * PROBE_KL / batch.value.radius) if batch.value else kl
+            correction = math.sqrt(PROBE_KL / max(size, 1e-6)) if math.isfinite(size) else 0.1
+            self.calibration = min(max(self.calibration * max(correction, 0.1), 1e-4), 1e4)
+            if 0.3 < correction < 3:
+                break
+        self.network.move(start)
+        if not 0 < size < math.inf:
+            return outputs, None
+        policy_slope = slope
+        if batch.value:
+            probed = batch.subset(rows)
+            policy_slope = float((probed.gains(there) - probed.gains(here)).mean()) / step
+        return outputs, Line(start, direction, slope, policy_slope, max(kl, 1e-9) / step**2, value_move / step**2)
+
+    def _forget_broken_curvature(self, slope: float) -> None:
+        # A non-finite factor would otherwise stay in the running average for ever.
+        if not math.isfinite(slope):
+            self.kfac.reset()
+
+    def _search(self, surrogate: Surrogate, line: Line, outputs: Tensor, budget: float, report: Step) -> Tensor | None:
+        """Take the longest step along the line that raises L inside the region. Return its outputs, if any."""
+        used, level = surrogate.kl(outputs), surrogate.objective(outputs)
+        room = (AIM * budget - used) / (self.options.inner_steps - report.inner_steps)
+        if not room > 0:
+            return None
+        step = math.sqrt(room / line.kl_rate)
+        if surrogate.value and line.value_rate > 0:
+            step = min(step, math.sqrt(VALUE_SLACK * surrogate.value.radius / line.value_rate))
+        if self.options.step_rule == "probabilistic":
+            step = probabilistic_step(lambda: self._losses_along(surrogate, line), -line.slope, step, step)
+        for _ in range(MAX_BACKTRACKS if step > 0 else 0):
+            self.network.move(line.start, line.direction, step)
+            moved = self.network.outputs(surrogate.inputs)
+            kl = surrogate.kl(moved)
+            if kl <= budget and surrogate.objective(moved) > level:
+                return moved
+            report.backtracks += 1
+            step *= max(math.sqrt((AIM * budget - used) / (kl - used)), 0.3) if kl > budget else 0.6
+        self.network.move(line.start)
+        return None
+
+    def _losses_along(self, surrogate: Surrogate, line: Line) -> Callable[[float], Tensor]:
+        batch = self._sample(surrogate, self.options.minibatch_size or max(len(surrogate) // 2, 1))
+
+        def losses(step: float) -> Tensor:
+            self.network.move(line.start, line.direction, step)
+            return -batch.terms(self.network.outputs(batch.inputs))
+
+        return losses
+
+    def _converged(self, surrogate: Surrogate, before: Tensor, after: Tensor) -> str | None:
+        level = surrogate.objective(before)
+        if abs(surrogate.objective(after) - level) / (1 + abs(level)) <= self.options.gain_tolerance:
+            return "small gain"
+        start, now = (float(surrogate.family.entropy(outputs).mean()) for outputs in (surrogate.reference, after))
+        if abs(now - start) / (1 + abs(start)) >= self.options.entropy_tolerance:
+            return "entropy"
+        return None
+
+    @torch.no_grad()
+    def _step_log_std(
+        self, surrogate: Surrogate, origin: Tensor, outputs: Tensor, newest: slice, report: Step
+    ) -> Tensor:
+        """The log-std's own natural step, at a share of the mean's multiplier, within its share of δ.
+
+        It is taken at the old mean: around the new one the good actions lie closer, which would collapse entropy.
+        """
+        assert self.log_std is not None
+        columns = slice(len(self.log_std), 2 * len(self.log_std))
+        origin = origin[newest]
+        slope = surrogate.slopes(origin, newest)[:, columns].mean(0) * len(surrogate)
+        multiplier = math.sqrt(2 * surrogate.kl(outputs)) / report.gradient_norm if report.gradient_norm else 0.0
+        step = self.options.std_rate * multiplier * slope / 2  # the Fisher matrix of a log-std is 2
+        step *= min(1.0, math.sqrt(self.options.std_share * report.radius / (float(step @ step) + 1e-20)))
+        level = surrogate.terms(origin, newest).mean()
+        for _ in range(4):
+            alone, together = origin.clone(), outputs.clone()
+            alone[:, columns] += step
+            together[:, columns] += step
+            if surrogate.kl(together) <= report.radius and surrogate.terms(alone, newest).mean() > level:
+                self.log_std += step
+                return together
+            step /= 2
+        return outputs
