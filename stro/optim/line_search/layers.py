@@ -22,15 +22,13 @@ def outer_products(delta: Tensor, inputs: Tensor) -> Tensor:
     return inputs.mT @ delta
 
 
-def _broadcast(delta: Tensor, shape: torch.Size, *factors: Tensor) -> Rows | None:
+def _broadcast(delta: Tensor, shape: torch.Size, factor: Tensor | None = None) -> Rows | None:
     """A parameter repeated along the leading dimensions of the output, and perhaps multiplied by a factor."""
-    size = math.prod(shape)
     trailing = delta.shape[delta.dim() - len(shape) :]
     leading_ones = next((i for i, length in enumerate(shape) if length > 1), len(shape))
     if shape[leading_ones:] != trailing[leading_ones:]:
         return None
-    tensors = [x.expand_as(delta).reshape(-1, size) for x in (delta, *factors)]
-    return Rows(tensors, lambda rows, *scales: math.prod(scales, start=rows).sum(1))
+    return Rows([(delta if factor is None else delta * factor).reshape(-1, math.prod(shape))], lambda rows: rows.sum(1))
 
 
 def _mm(node: Any, slot: int, delta: Tensor, shape: torch.Size) -> Rows | None:

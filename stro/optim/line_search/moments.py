@@ -21,11 +21,6 @@ CHUNK_ELEMENTS = 2**23  # about the most numbers that per-sample gradients hold 
 _Consumers = dict[Any, list[tuple[Any, int]]]
 
 
-class Moments(NamedTuple):
-    gradients: list[Tensor]
-    variances: list[Tensor]
-
-
 class _Use(NamedTuple):
     """A node that takes a parameter, or its transpose, as input number `slot`."""
 
@@ -41,40 +36,42 @@ class _Output(NamedTuple):
     interleaved: bool
 
 
-@torch.no_grad()
-def gradient_moments(losses: Tensor, parameters: Sequence[Tensor]) -> Moments:
-    """g = mean_j ∇l_j and var g = (mean_j (∇l_j)² − g²) / (m − 1), shaped like each parameter, for `losses` (m,)."""
-    samples = len(losses)
-    mean_weights, probe_weights = _loss_weights(samples, losses.dtype, losses.device)
-    own_part = _without_common_terms(losses)
-    consumers = _consumers(own_part.node if own_part else losses.grad_fn)
-    leaves = {id(node.variable): node for node in consumers if hasattr(node, "variable")}
-    uses = [_uses(leaves[id(p)], consumers) if id(p) in leaves else [] for p in parameters]
-    edges = [GradientEdge(node, 0) for node in dict.fromkeys(use.node for found in uses for use in found)]
+class BatchGradient:
+    """`mean` is g = mean_j ∇l_j for `losses` (m,), shaped like each parameter."""
 
-    found = _backward(own_part or losses, [*parameters, *edges], mean_weights)
-    gradients = _dense(found[: len(parameters)], parameters)
-    probes = _backward(own_part or losses, edges, mean_weights * probe_weights) if edges else ()
-    outputs = {
-        edge.node: _separable(delta, probe, probe_weights)
-        for edge, delta, probe in zip(edges, found[len(parameters) :], probes, strict=True)
-    }
+    def __init__(self, losses: Tensor, parameters: Sequence[Tensor]) -> None:
+        self._losses, self._parameters = losses, parameters
+        self._weights, self._probe_weights = _loss_weights(len(losses), losses.dtype, losses.device)
+        own_part = _without_common_terms(losses)
+        self._root = own_part or losses
+        self._consumers = _consumers(own_part.node if own_part else losses.grad_fn)
+        leaves = {id(node.variable): node for node in self._consumers if hasattr(node, "variable")}
+        self._uses = {i: _uses(leaves[id(p)], self._consumers) for i, p in enumerate(parameters) if id(p) in leaves}
+        nodes = dict.fromkeys(use.node for uses in self._uses.values() for use in uses)
+        self._edges = [GradientEdge(node, 0) for node in nodes]
+        found = _backward(self._root, [*parameters, *self._edges], self._weights)
+        self._own_mean, self._deltas = _dense(found[: len(parameters)], parameters), found[len(parameters) :]
+        self.mean = _dense(_backward(losses, parameters, self._weights), parameters) if own_part else self._own_mean
 
-    variances: dict[int, Tensor] = {}
-    for i, parameter in enumerate(parameters):
-        terms = [term for use in uses[i] if (term := _by_sample(use, outputs[use.node], parameter, samples))]
-        if id(parameter) not in leaves:
-            variances[i] = torch.zeros_like(parameter)
-        elif terms and len(terms) == len(uses[i]):
-            variances[i] = _layer_variance(terms, uses[i], gradients[i], samples)
-
-    if own_part:
-        gradients = _dense(_backward(losses, parameters, mean_weights), parameters)
-    if rest := [i for i in range(len(parameters)) if i not in variances]:
-        graph_size = sum(math.prod(output.shape) for node in consumers for output in node._input_metadata)
-        general = _general_variances(losses, [parameters[i] for i in rest], [gradients[i] for i in rest], graph_size)
-        variances.update(zip(rest, general, strict=True))
-    return Moments(gradients, [variances[i] for i in range(len(parameters))])
+    @torch.no_grad()
+    def variances(self) -> list[Tensor]:
+        """var g = (mean_j (∇l_j)² − g²) / (m − 1), elementwise. Call it before the parameters change."""
+        samples = len(self._losses)
+        probes = _backward(self._root, self._edges, self._weights * self._probe_weights) if self._edges else ()
+        outputs = {
+            edge.node: _separable(delta, probe, self._probe_weights)
+            for edge, delta, probe in zip(self._edges, self._deltas, probes, strict=True)
+        }
+        variances: dict[int, Tensor] = {}
+        for i, uses in self._uses.items():
+            terms = [term for use in uses if (term := _by_sample(use, outputs[use.node], self._parameters[i], samples))]
+            if terms and len(terms) == len(uses):
+                variances[i] = _layer_variance(terms, uses, self._own_mean[i], samples)
+        if rest := [i for i in self._uses if i not in variances]:
+            size = sum(math.prod(output.shape) for node in self._consumers for output in node._input_metadata)
+            parameters, means = [self._parameters[i] for i in rest], [self.mean[i] for i in rest]
+            variances.update(zip(rest, _general_variances(self._losses, parameters, means, size), strict=True))
+        return [variances[i] if i in variances else torch.zeros_like(p) for i, p in enumerate(self._parameters)]
 
 
 @lru_cache(maxsize=8)
@@ -94,7 +91,10 @@ def _backward(root: Any, inputs: Sequence[Any], weights: Tensor, batched: bool =
 
 
 def _dense(gradients: Sequence[Tensor | None], parameters: Sequence[Tensor]) -> list[Tensor]:
-    return [torch.zeros_like(p) if g is None else g.to_dense() for g, p in zip(gradients, parameters, strict=True)]
+    return [
+        torch.zeros_like(p) if g is None else (g.to_dense() if g.is_sparse else g)
+        for g, p in zip(gradients, parameters, strict=True)
+    ]
 
 
 def _without_common_terms(losses: Tensor) -> GradientEdge | None:
@@ -167,24 +167,24 @@ def _by_sample(use: _Use, output: _Output | None, parameter: Tensor, samples: in
 
 def _layer_variance(terms: list[Rows], uses: list[_Use], gradient: Tensor, samples: int) -> Tensor:
     """The rows give s_j = ∇l_j / m, so var g = (m Σ_j s_j² − g²) / (m − 1)."""
-    scale = samples / (samples - 1)
-    if len(terms) == 1 and terms[0].per_sample is outer_products and terms[0].tensors[0].shape[1] == 1:
+    first_term = terms[0]
+    if len(terms) == 1 and first_term.per_sample is outer_products and first_term.tensors[0].shape[1] == 1:
         # The square of an outer product is the outer product of the squares: no s_j is ever formed.
-        delta, inputs = (x.square().squeeze(1) for x in terms[0].tensors)
-        delta *= scale
-        squares = delta.T @ inputs if uses[0].transposed else inputs.T @ delta
-    else:
-        squares = torch.zeros_like(gradient)
-        chunk = max(1, CHUNK_ELEMENTS // gradient.numel())
-        for first in range(0, samples, chunk):
-            parts = []
-            for term, use in zip(terms, uses, strict=True):
-                part = term.per_sample(*(x[first : first + chunk] for x in term.tensors))
-                if use.transposed:
-                    part = part.reshape(-1, *gradient.shape[::-1]).mT
-                parts.append(part.reshape(-1, *gradient.shape))
-            squares.add_(sum(parts[1:], parts[0]).square().sum(0), alpha=scale)
-    return squares.addcmul_(gradient, gradient, value=-1 / (samples - 1)).clamp_min_(0)
+        delta, inputs = (x.square().squeeze(1) for x in first_term.tensors)
+        left, right = (delta, inputs) if uses[0].transposed else (inputs, delta)
+        squares = gradient.square().addmm_(left.T, right, beta=-1 / (samples - 1), alpha=samples / (samples - 1))
+        return squares.clamp_min_(0)
+    squares = gradient.square().mul_(-1 / (samples - 1))
+    chunk = max(1, CHUNK_ELEMENTS // gradient.numel())
+    for first in range(0, samples, chunk):
+        parts = []
+        for term, use in zip(terms, uses, strict=True):
+            part = term.per_sample(*(x[first : first + chunk] for x in term.tensors))
+            if use.transposed:
+                part = part.reshape(-1, *gradient.shape[::-1]).mT
+            parts.append(part.reshape(-1, *gradient.shape))
+        squares.add_(sum(parts[1:], parts[0]).square().sum(0), alpha=samples / (samples - 1))
+    return squares.clamp_min_(0)
 
 
 def _general_variances(losses: Tensor, parameters: list[Tensor], means: list[Tensor], graph_size: int) -> list[Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .moments import gradient_moments
+from .moments import BatchGradient
 from .scalar import SearchResult, StepMemory, search
 
 
@@ -20,6 +20,23 @@ class _Point(NamedTuple):
     slope: float
     slope_sd: float
     gradients: list[Tensor]
+
+
+class _Trial(NamedTuple):
+    """One call of the closure. Most of the cost of its noise levels is put off until a search starts from it."""
+
+    loss: float
+    loss_sd: float
+    gradient: BatchGradient
+
+    def point(self) -> _Point | None:
+        """None if anything is not finite."""
+        gradients = self.gradient.mean
+        slope = -_dot(gradients, gradients)
+        if not math.isfinite(self.loss + self.loss_sd + slope):
+            return None
+        slope_var = _dot([v.mul_(g) for v, g in zip(self.gradient.variances(), gradients, strict=True)], gradients)
+        return _Point(self.loss, self.loss_sd, slope, math.sqrt(slope_var), gradients) if slope_var < math.inf else None
 
 
 class ProbabilisticLineSearch(torch.optim.Optimizer):
@@ -36,7 +53,8 @@ class ProbabilisticLineSearch(torch.optim.Optimizer):
         if not 0 < initial_step < math.inf:
             raise ValueError(f"initial_step must be positive and finite, not {initial_step}")
         super().__init__(params, {})
-        self._shared.update(memory=(float(initial_step), float(initial_step)), evaluations=0, point=None)
+        memory = StepMemory(float(initial_step), float(initial_step))
+        self._shared.update(memory=vars(memory), evaluations=0, point=None, peak_loss_sd=0.0)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if options := sorted(set(param_group) - {"params", "param_names", "name"}):
@@ -68,28 +86,36 @@ class ProbabilisticLineSearch(torch.optim.Optimizer):
         if closure is None:
             raise TypeError("step needs a closure that returns one loss per sample")
         parameters = [p for group in self.param_groups for p in group["params"] if p.requires_grad]
-        start = self._recall(parameters) or self._evaluate(closure, parameters)
+        start = self._recall(parameters) or self._evaluate(closure, parameters).point()
         if start is None:
             raise FloatingPointError("the loss or its gradient is not finite at the current parameters")
-        # With no gradient there is no line to search; the next step draws another batch.
-        end = self._search(closure, parameters, start) if start.slope < 0 else None
+        if start.slope == 0:  # there is no line to search; the next step draws another batch
+            self._remember(parameters, None)
+            return torch.tensor(start.loss)
+        self._shared["peak_loss_sd"] = max(self._shared["peak_loss_sd"], start.loss_sd)
+        result, end = self._search(closure, parameters, start)
+        self._shared["memory"] = vars(StepMemory(**self._shared["memory"]).after(result))
         self._remember(parameters, end)
-        return torch.tensor((end or start).loss)
+        self.last_search = result
+        return torch.tensor(result.value)
 
-    def _search(self, closure: Callable[[], Tensor], parameters: list[Tensor], start: _Point) -> _Point | None:
+    def _search(
+        self, closure: Callable[[], Tensor], parameters: list[Tensor], start: _Point
+    ) -> tuple[SearchResult, _Point | None]:
+        """Move the parameters to the chosen step. The point there is known if that step was the last one tried."""
         origin = [p.clone() for p in parameters]
-        points: dict[float, _Point | None] = {0.0: None}
+        latest: list[_Trial] = []
 
         def move(step: float) -> None:
             for p, x, gradient in zip(parameters, origin, start.gradients, strict=True):
                 torch.sub(x, gradient, alpha=step, out=p)
 
         def evaluate(step: float) -> tuple[float, float]:
+            latest.clear()  # frees its graph before the next is built
             move(step)
-            point = points[step] = self._evaluate(closure, parameters)
-            return (point.loss, -_dot(point.gradients, start.gradients)) if point else (math.nan, math.nan)
+            latest.append(trial := self._evaluate(closure, parameters))
+            return trial.loss, -_dot(trial.gradient.mean, start.gradients)
 
-        memory = StepMemory(*self._shared["memory"])
         try:
             result = search(
                 evaluate,
@@ -97,33 +123,24 @@ class ProbabilisticLineSearch(torch.optim.Optimizer):
                 slope=start.slope,
                 value_sd=start.loss_sd,
                 slope_sd=start.slope_sd,
-                initial_step=memory.initial_step,
+                initial_step=self._shared["memory"]["initial_step"],
                 max_step=min(torch.finfo(p.dtype).max for p in parameters),
+                peak_value_sd=self._shared["peak_loss_sd"],
             )
+            if result.step == result.trials[-1]:
+                return result, latest[0].point()
         except BaseException:
             move(0.0)
             raise
-        if result.step != result.trials[-1]:
-            move(result.step)
-        memory = memory.after(result)
-        self._shared["memory"] = (memory.initial_step, memory.average)
-        self.last_search = result
-        return points[result.step]
+        move(result.step)
+        return result, None
 
-    def _evaluate(self, closure: Callable[[], Tensor], parameters: list[Tensor]) -> _Point | None:
-        """None if anything is not finite."""
+    def _evaluate(self, closure: Callable[[], Tensor], parameters: list[Tensor]) -> _Trial:
         with torch.enable_grad():
             losses = _checked(closure())
         self._shared["evaluations"] += 1
         loss_sd, loss = (x.item() for x in torch.std_mean(losses.double()))
-        if not math.isfinite(loss + loss_sd):
-            return None
-        gradients, variances = gradient_moments(losses, parameters)
-        slope = -_dot(gradients, gradients)
-        slope_var = _dot([v.mul_(g) for v, g in zip(variances, gradients, strict=True)], gradients)
-        if not math.isfinite(slope + slope_var):
-            return None
-        return _Point(loss, loss_sd / math.sqrt(len(losses)), slope, math.sqrt(slope_var), gradients)
+        return _Trial(loss, loss_sd / math.sqrt(len(losses)), BatchGradient(losses, parameters))
 
     def _current_versions(self) -> list[tuple[bool, int]]:
         return [(p.requires_grad, p._version) for group in self.param_groups for p in group["params"]]

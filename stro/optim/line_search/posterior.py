@@ -3,8 +3,10 @@
 import math
 from bisect import bisect_right
 from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 OFFSET = 10.0  # the process starts this far before t = 0, so that f(0) and f'(0) are uncertain too
 JITTER = 1e-14
@@ -34,23 +36,26 @@ class Posterior:
         observations = sorted(observations)
         self.knots = [t for t, _, _ in observations]
         blocks = [[kernel(a, b) for b in self.knots] for a in self.knots]
-        prior = np.array([[x for block in row for x in block[i]] for row in blocks for i in (0, 1)])
-        data = np.array([x for _, value, slope in observations for x in (value, slope)])
-        noise = np.array([value_var, slope_var] * len(observations))
-        gram = prior.copy()
-        gram.flat[:: len(data) + 1] = prior.diagonal() * (1 + JITTER) + noise
-        # N (K + N)⁻¹ K equals K − K (K + N)⁻¹ K, without its cancellation.
-        shrinkage = noise[:, None] * np.linalg.inv(gram)
-        self._mean = data - shrinkage @ data
-        self._covariance = shrinkage @ prior
-        self.values: list[float] = self._mean[::2].tolist()
-        self.slopes: list[float] = self._mean[1::2].tolist()
+        prior = [[x for block in row for x in block[i]] for row in blocks for i in (0, 1)]
+        data = [x for _, value, slope in observations for x in (value, slope)]
+        noise = [value_var, slope_var] * len(observations)
+        gram = [row.copy() for row in prior]
+        for i, row in enumerate(gram):
+            row[i] += JITTER * row[i] + noise[i]
+        # The covariance N (K + N)⁻¹ K equals K − K (K + N)⁻¹ K, without its cancellation.
+        solved = dgesv(gram, [[*row, y] for row, y in zip(prior, data, strict=True)])[2].tolist()
+        self._mean = [y - n * row[-1] for y, n, row in zip(data, noise, solved, strict=True)]
+        self._covariance = [[n * x for x in row[:-1]] for n, row in zip(noise, solved, strict=True)]
+        self.values: list[float] = self._mean[::2]
+        self.slopes: list[float] = self._mean[1::2]
 
-    def joint(self, t: float) -> tuple[np.ndarray, np.ndarray]:
+    def joint(self, t: float) -> tuple[list[float], list[list[float]]]:
         """The mean (4,) and covariance (4, 4) of (f(0), f'(0), f(t), f'(t))."""
         cell = bisect_right(self.knots, t) - 1
         d = t - self.knots[cell]
-        weights = np.eye(4, len(self._mean))
+        if d == 0:
+            pick = itemgetter(0, 1, 2 * cell, 2 * cell + 1)
+            return list(pick(self._mean)), [list(pick(row)) for row in pick(self._covariance)]
         if cell == len(self.knots) - 1:
             rows = [[1.0, d], [0.0, 1.0]]
             value_var, cross, slope_var = d**3 / 3, d * d / 2, d
@@ -63,12 +68,12 @@ class Posterior:
                 [-6 * u * v / h, v * (1 - 3 * u), 6 * u * v / h, u * (1 - 3 * v)],
             ]
             value_var, cross, slope_var = (d * v) ** 3 / 3, (d * v) ** 2 * (v - u) / 2, d * v * (1 - 3 * u * v)
-        weights[2:] = 0.0
+        weights = np.zeros((4, len(self._mean)))
+        weights[0, 0] = weights[1, 1] = 1.0
         weights[2:, 2 * cell : 2 * cell + 4] = rows
         covariance = weights @ self._covariance @ weights.T
-        if d > 0:
-            covariance[2:, 2:] += [[value_var, cross], [cross, slope_var]]
-        return weights @ self._mean, covariance
+        covariance[2:, 2:] += [[value_var, cross], [cross, slope_var]]
+        return (weights @ self._mean).tolist(), covariance.tolist()
 
     def minima(self) -> list[float]:
         """The local minima of the mean that lie strictly between knots, in rising order."""

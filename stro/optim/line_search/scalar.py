@@ -13,6 +13,7 @@ ACCEPT_PROBABILITY = 0.3
 MAX_EVALUATIONS = 7
 GROWTH = 1.3
 RETREAT = 0.1
+CLEARLY_WORSE = 5.0  # standard deviations of a value
 HUGE = 1e100  # a scaled observation past this counts as not finite: its square must not overflow
 
 
@@ -22,7 +23,7 @@ class SearchStatus(StrEnum):
     STATIONARY = "stationary"  # the lowest point seen is flat, with next to no noise
     UPHILL = "uphill"  # the direction seems to rise after all, so the step is tiny
     EXHAUSTED = "exhausted"  # no step passed; this is the lowest seen
-    FAILED = "failed"  # every step tried was clearly worse than none, or not finite: the step is 0
+    FAILED = "failed"  # the best step found was clearly worse than none, or no step gave finite numbers: it is 0
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,26 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class StepMemory:
-    """The initial step of the next search, and the running average of steps that keeps it from running away."""
+    """The initial step of the next search, and the running average of steps that keeps it from running away.
+
+    The authors start each search at 1.3 times the last step. So do the first 30 searches here; later ones move
+    only part of the way there, on a log scale, or single noisy batches would toss the step about for ever.
+    """
 
     initial_step: float
     average: float
+    searches: int = 0
 
     def after(self, result: SearchResult) -> "StepMemory":
-        if result.status is SearchStatus.FAILED:
-            step = RETREAT * min(result.trials)
-            return StepMemory(step, step)
         average = 0.95 * self.average + 0.05 * result.step
-        step = GROWTH * result.step
-        return StepMemory(step if 0.01 * average <= step <= 100 * average else average, average)
+        target = GROWTH * result.step
+        if result.status is SearchStatus.FAILED:
+            target = max(RETREAT * min(result.trials), RETREAT**MAX_EVALUATIONS * result.trials[0])
+        elif not 0.01 * average <= target <= 100 * average:
+            target = average
+        weight = min(max(30 / (self.searches + 1), 0.02), 1.0)
+        step = self.initial_step ** (1 - weight) * target**weight
+        return StepMemory(step, step if result.status is SearchStatus.FAILED else average, self.searches + 1)
 
 
 def search(
@@ -65,11 +74,15 @@ def search(
     slope_sd: float,
     initial_step: float,
     max_step: float = math.inf,
+    peak_value_sd: float = 0.0,
 ) -> SearchResult:
     """Find a step in (0, max_step] that lowers f, from at most seven noisy calls of `evaluate(step) -> (f, f')`.
 
     `value` and `slope` < 0 are what was observed at step 0. `value_sd` and `slope_sd` are the standard deviations
     of one observation's noise (standard errors, for a batch mean), and may be 0. To maximise, negate f and f'.
+
+    A step seen more than five deviations above `value` is never returned. Small batches often understate their
+    noise, so pass the largest `value_sd` of earlier searches as `peak_value_sd`: the larger one sets that limit.
     """
     if not (math.isfinite(value) and -math.inf < slope < 0):
         raise ValueError(f"a search needs a finite value and a negative slope at step 0, not {value} and {slope}")
@@ -81,6 +94,7 @@ def search(
         )
 
     # Scaled so that t = step / unit starts at 1, f(0) = 0 and f'(0) = −1.
+    value, slope, initial_step, max_step = map(float, (value, slope, initial_step, max_step))
     unit = min(initial_step, max_step)
     observations = [(0.0, 0.0, -1.0)]
     seen = {0.0: (0.0, value, slope)}
@@ -89,6 +103,9 @@ def search(
     posterior = None
 
     def result(t: float, status: SearchStatus) -> SearchResult:
+        # Far from its unit scale the process smooths real rises away, so the raw value has the last word.
+        if t == 0 or seen[t][1] > value + CLEARLY_WORSE * max(value_sd, peak_value_sd):
+            t, status = 0.0, SearchStatus.FAILED
         return SearchResult(*seen[t], status, tuple(trials))
 
     while len(trials) < MAX_EVALUATIONS:
@@ -109,7 +126,7 @@ def search(
             return result(t, SearchStatus.UPHILL)
 
         observations.append((t, y, dy))
-        value_var, slope_var = (min(sd / -slope, HUGE) ** 2 for sd in (value_sd / unit, slope_sd))
+        value_var, slope_var = (min(float(sd) / -slope, HUGE) ** 2 for sd in (value_sd / unit, slope_sd))
         posterior = Posterior(observations, value_var, slope_var)
         if _passes(posterior, t):
             return result(t, SearchStatus.WOLFE)
@@ -130,11 +147,8 @@ def search(
         if t == farther:
             reach *= 2
 
-    if posterior is not None:
-        _, lowest = min(zip(posterior.values[1:], posterior.knots[1:], strict=True))
-        if not _clearly_worse(posterior, lowest):
-            return result(lowest, SearchStatus.EXHAUSTED)
-    return result(0.0, SearchStatus.FAILED)
+    lowest = min(zip(posterior.values[1:], posterior.knots[1:], strict=True))[1] if posterior else 0.0
+    return result(lowest, SearchStatus.EXHAUSTED)
 
 
 def _passes(posterior: Posterior, t: float) -> bool:
@@ -145,7 +159,7 @@ def _settled(posterior: Posterior, t_max: float, uphill: bool) -> tuple[float, S
     """A point already evaluated that ends the search, given all that is now known."""
     ranked = sorted(zip(posterior.values, posterior.knots, posterior.slopes, strict=True))
     _, lowest, slope = ranked[0]
-    if lowest > 0 and abs(slope) < 1e-5 and posterior.joint(lowest)[1][3, 3] < 1e-4:
+    if lowest > 0 and abs(slope) < 1e-5 and posterior.joint(lowest)[1][3][3] < 1e-4:
         return lowest, SearchStatus.STATIONARY
     if uphill:
         return None
@@ -160,12 +174,5 @@ def _settled(posterior: Posterior, t_max: float, uphill: bool) -> tuple[float, S
 
 def _promise(posterior: Posterior, t: float) -> float:
     mean, covariance = posterior.joint(t)
-    improvement = expected_improvement(min(posterior.values), float(mean[2]), float(covariance[2, 2]))
+    improvement = expected_improvement(min(posterior.values), mean[2], covariance[2][2])
     return improvement * wolfe_probability(t, mean, covariance)
-
-
-def _clearly_worse(posterior: Posterior, t: float) -> bool:
-    """Whether f(t) exceeds f(0) by more than three standard deviations."""
-    mean, covariance = posterior.joint(t)
-    variance = covariance[0, 0] - 2 * covariance[0, 2] + covariance[2, 2]
-    return bool(mean[2] - mean[0] > 3 * math.sqrt(max(variance, 0.0)))

@@ -10,9 +10,8 @@ from stro.optim.line_search.posterior import Posterior
 
 def test_worked_example():
     belief = Posterior([(0.0, 0.0, -1.0), (1.0, -0.4, 0.2)], 0.09, 0.09).joint(1.0)
-    mean, covariance = criteria.wolfe_margins(1.0, *belief)
-    np.testing.assert_allclose(mean, [0.344738, 0.549692], atol=1e-6)
-    np.testing.assert_allclose(covariance, [[0.072176, -0.015434], [-0.015434, 0.094883]], atol=1e-6)
+    expected = (0.344738, 0.549692, 0.072176, 0.094883, -0.015434)
+    assert criteria.wolfe_margins(1.0, *belief) == pytest.approx(expected, abs=1e-6)
     assert criteria.wolfe_probability(1.0, *belief) == pytest.approx(0.863020, abs=1e-6)
 
 
@@ -37,10 +36,10 @@ def test_criteria_match_monte_carlo(seed):
     mean, covariance = Posterior(observations, *rng.uniform(0.01, 1, 2)).joint(t)
     f0, g0, f, g = rng.multivariate_normal(mean, covariance, 100_000).T
     decrease = f <= f0 + 0.05 * t * g0
-    curvature = (g >= 0.5 * g0) & (g - 0.5 * g0 <= abs(mean[1]) + 2 * covariance[1, 1] ** 0.5)
+    curvature = (g >= 0.5 * g0) & (g - 0.5 * g0 <= abs(mean[1]) + 2 * covariance[1][1] ** 0.5)
     assert criteria.wolfe_probability(t, mean, covariance) == pytest.approx((decrease & curvature).mean(), abs=0.007)
     assert criteria.decrease_probability(t, mean, covariance) == pytest.approx(decrease.mean(), abs=0.007)
-    improvement = criteria.expected_improvement(-0.3, mean[2], covariance[2, 2])
+    improvement = criteria.expected_improvement(-0.3, mean[2], covariance[2][2])
     assert improvement == pytest.approx(np.maximum(-0.3 - f, 0).mean(), abs=0.02)
 
 

@@ -96,7 +96,8 @@ def build(case, dtype=torch.float64):
 
 def assert_matches_a_loop_over_samples(losses, parameters):
     rows = [torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in losses]
-    gradients, variances = moments.gradient_moments(losses, parameters)
+    batch = moments.BatchGradient(losses, parameters)
+    gradients, variances = batch.mean, batch.variances()
     tolerance = 1e-9 if losses.dtype == torch.float64 else 1e-4
     for gradient, variance, per_sample in zip(gradients, variances, zip(*rows, strict=True), strict=True):
         expected = torch.stack([g.to_dense() for g in per_sample])

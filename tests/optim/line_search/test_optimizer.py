@@ -10,10 +10,10 @@ from stro.optim.line_search import optimizer as optimizer_module
 
 
 class Regression:
-    def __init__(self, noise=0.1):
+    def __init__(self):
         torch.manual_seed(0)
         self.x = torch.randn(500, 5)
-        self.y = self.x @ torch.randn(5, 1) + noise * torch.randn(500, 1)
+        self.y = self.x @ torch.randn(5, 1) + 0.1 * torch.randn(500, 1)
         self.model = nn.Linear(5, 1)
 
     def losses(self, rows=slice(None)):
@@ -39,6 +39,22 @@ def test_reaches_the_least_squares_loss_from_any_initial_step(initial_step):
     assert problem.losses().mean() < 1.5 * best
 
 
+def test_rare_hard_samples_do_not_collapse_the_step():
+    torch.manual_seed(0)
+    x = torch.randn(500, 5)
+    y = (x[:, 0] > 0).long()
+    model = nn.Linear(5, 2)
+    optimizer = ProbabilisticLineSearch(model.parameters())
+    steps = []
+    for _ in range(600):
+        optimizer.step(
+            lambda: nn.functional.cross_entropy(model(x[i := torch.randint(500, (8,))]), y[i], reduction="none")
+        )
+        steps.append(optimizer.last_search.step)
+    assert torch.tensor(steps[-100:]).median() > 0.05
+    assert (model(x).argmax(1) == y).float().mean() > 0.97
+
+
 def test_the_search_is_given_the_batch_statistics(monkeypatch):
     problem, given = Regression(), {}
     real = optimizer_module.search
@@ -56,17 +72,11 @@ def test_the_search_is_given_the_batch_statistics(monkeypatch):
 
 
 def test_parameters_end_at_the_chosen_step_even_if_it_was_not_the_last_tried():
-    problem = Regression(noise=1.0)
-    optimizer = ProbabilisticLineSearch(problem.model.parameters())
-    went_back = 0
-    for _ in range(300):
-        visited = []
-        optimizer.step(lambda: visited.append(problem.weights()) or problem.losses(torch.randint(500, (3,))))  # noqa: B023
-        search = optimizer.last_search
-        if search.step:
-            went_back += search.step != search.trials[-1]
-            assert torch.equal(problem.weights(), visited[search.trials.index(search.step) - search.evaluations])
-    assert went_back
+    x = torch.zeros((), requires_grad=True)
+    optimizer = ProbabilisticLineSearch([x], initial_step=1.0)
+    loss = optimizer.step(lambda: torch.where(x < 50, -x, torch.nan).expand(2))
+    assert optimizer.last_search.trials[-2:] == (32, 64)
+    assert (x.item(), loss.item()) == (32, -32)
 
 
 def test_the_last_point_is_reused_unless_the_parameters_were_changed():

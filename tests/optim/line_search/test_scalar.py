@@ -66,6 +66,12 @@ def test_a_direction_that_turns_out_uphill_gets_a_tiny_step():
     assert (result.step, result.status) == (0.01, SearchStatus.UPHILL)
 
 
+@pytest.mark.parametrize("function", [parabola, quartic, lambda t: (abs(t - 1), math.copysign(1, t - 1))])
+@pytest.mark.parametrize("slope_sd", [0.0, 0.3, 2.0])
+def test_a_wild_initial_step_never_ends_far_uphill(function, slope_sd):
+    assert all(run(function, 10.0**k, value_sd=0.1, slope_sd=slope_sd).value < 2 for k in range(30))
+
+
 def test_a_flat_lowest_point_ends_the_search():
     result = run(lambda t: (math.expm1(-t), -math.exp(-t)), 100.0)
     assert (result.trials, result.status) == ((100.0,), SearchStatus.STATIONARY)
@@ -127,6 +133,11 @@ def test_the_search_does_not_depend_on_units():
 def test_memory_grows_the_step_unless_it_strays_from_the_average(step, expected):
     memory = StepMemory(1.0, 1.0).after(SearchResult(step, 0.0, 0.0, SearchStatus.WOLFE, (step,)))
     assert (memory.initial_step, memory.average) == pytest.approx(expected)
+
+
+def test_a_long_memory_is_not_thrown_by_one_search():
+    memory = StepMemory(1.0, 1.0, searches=5000).after(SearchResult(64.0, 0.0, 0.0, SearchStatus.WOLFE, (64.0,)))
+    assert 1 < memory.initial_step < 1.1
 
 
 @pytest.mark.parametrize("bad", [{"slope": 0.0}, {"value": math.nan}, {"slope_sd": -1.0}, {"max_step": 0.0}])
