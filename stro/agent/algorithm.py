@@ -28,6 +28,7 @@ from stro.agent.resources import checked_device, faster_device, threads
 from stro.agent.rollout import CallbackLocals, Rollout
 from stro.agent.settings import StroSettings, validated
 from stro.agent.update import Update, Verdict
+from stro.simulation.factory import spread_phases
 from stro.simulation.seeds import AGENT, derive_seeds
 from stro.simulation.spaces import SpaceAdapter, has_images
 
@@ -134,7 +135,7 @@ class STRO(OnPolicyAlgorithm):
         if not own:
             equip(self.policy, bool(self.settings.normalize))
         if self._choose_device:
-            self.device = faster_device(self.policy, self.observation_space)
+            self.device = faster_device(self.observation_space, sum(p.numel() for p in self.policy.parameters()))
         self.policy.to(self.device)
         if self.use_sde:
             self.policy.reset_noise()
@@ -230,6 +231,8 @@ class STRO(OnPolicyAlgorithm):
         """Train for whole rollouts, as PPO does. However it ends, the model is left with its accepted policy."""
         if self.env is None:
             raise ValueError("This model has no environment. Pass env to STRO.load, or call set_env.")
+        if reset_num_timesteps or self._last_obs is None:
+            spread_phases(self.env, self.n_steps)
         total_timesteps, callback = self._setup_learn(
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
         )

@@ -29,7 +29,7 @@ def from_id(
     settings = resolve("stro", given, preset, spec.name, has_images(facts.observation_space))
     check_rollout_memory(settings, facts.observation_space)
     cores = cores or useful_cores(spec, settings.n_envs)
-    return make_vec_env(spec, settings.n_envs, cores, settings.n_steps, facts.render_mode), settings
+    return make_vec_env(spec, settings.n_envs, cores, facts.render_mode), settings
 
 
 def settings_for(env: VecEnv, given: Mapping[str, Any], preset: str) -> StroSettings:

@@ -28,8 +28,8 @@ def checked_device(name: torch.device | str) -> torch.device:
     return device
 
 
-def faster_device(policy: torch.nn.Module, observation_space: spaces.Space) -> torch.device:
-    large = has_images(observation_space) or sum(p.numel() for p in policy.parameters()) >= MIN_GPU_WEIGHTS
+def faster_device(observation_space: spaces.Space, weights: int) -> torch.device:
+    large = has_images(observation_space) or weights >= MIN_GPU_WEIGHTS
     return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")
 
 

@@ -126,8 +126,6 @@ def _explain(problem: Mapping[str, Any], kind: type[Options], also_known: Iterab
         if kind is StroSettings and key in PPO_COUNTERPARTS:
             return f"{key} is a setting of PPO's. STRO's counterpart is {PPO_COUNTERPARTS[key]}."
         return f"There is no setting {key!r}.{suggestion(key, [*kind.model_fields, *also_known])}"
-    if isinstance(value, str) and value.replace(",", "", 1).lstrip("-").isdigit() and "," in value:
-        return f"{key} is {value!r}, with a comma. Write a decimal as {value.replace(',', '.')}, and a list in [ ]."
     return f"{key} is {value!r:.80}: {reason[0].lower()}{reason[1:]}." if key else f"{reason}."
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import psutil
 from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.vec_env import VecEnv
 
 from stro.simulation.atari import AtariVecEnv
 from stro.simulation.registry import is_atari, is_mujoco, make_env
@@ -32,10 +33,16 @@ def useful_cores(spec: EnvSpec, n_envs: int) -> int:
 
 
 def make_vec_env(
-    spec: EnvSpec, n_envs: int, cores: int = 1, rollout_steps: int | None = None, render_mode: str | None = None
+    spec: EnvSpec, n_envs: int, cores: int = 1, render_mode: str | None = None
 ) -> LeanVecEnv | AtariVecEnv:
     """Environments for training, in their own spaces."""
     if is_atari(spec):
         return AtariVecEnv(spec, n_envs, cores)
     # Workers inherit a socket, which Windows does not allow.
-    return LeanVecEnv(partial(make_env, spec, render_mode), n_envs, cores if os.name == "posix" else 1, rollout_steps)
+    return LeanVecEnv(partial(make_env, spec, render_mode), n_envs, cores if os.name == "posix" else 1)
+
+
+def spread_phases(env: VecEnv, rollout_steps: int) -> None:
+    """Prepare our own vector environment for a reset that training will follow."""
+    if isinstance(env.unwrapped, LeanVecEnv):
+        env.unwrapped.spread_phases(rollout_steps)

@@ -32,11 +32,10 @@ def concatenate(parts: Sequence[Any]) -> Any:
 class LeanVecEnv(VecEnv):
     """`n_envs` environments, shared between this process and `cores - 1` workers. Results do not depend on `cores`.
 
-    It reports episodes as SB3's Monitor does. If episodes can outlast `rollout_steps`, the first ones are abandoned
-    at evenly spread lengths and not reported: otherwise every rollout would see a single phase of the task.
+    It reports episodes as SB3's Monitor does.
     """
 
-    def __init__(self, make: Callable[[], gym.Env], n_envs: int, cores: int = 1, rollout_steps: int | None = None):
+    def __init__(self, make: Callable[[], gym.Env], n_envs: int, cores: int = 1) -> None:
         cores = min(cores, n_envs)
         # This process also runs the policy, so it takes the smallest share.
         self._shares = [slice(*ends) for ends in pairwise(n_envs * i // cores for i in range(cores + 1))]
@@ -46,11 +45,17 @@ class LeanVecEnv(VecEnv):
         first = self.envs[0]
         super().__init__(n_envs, first.observation_space, first.action_space)
         self.metadata = first.metadata
-        limit = (first.spec and first.spec.max_episode_steps) or 0
         self._cuts = [0] * n_envs
-        if rollout_steps and limit > rollout_steps:
-            self._cuts[:-1] = [limit * (i + 1) // n_envs for i in range(n_envs - 1)]
         self._observations: Any = None
+
+    def spread_phases(self, rollout_steps: int) -> None:
+        """After the next reset, abandon the first episodes at evenly spread lengths, and do not report them.
+
+        Where episodes outlast a rollout, every rollout would otherwise see a single phase of the task.
+        """
+        spec = self.envs[0].spec
+        if (limit := (spec and spec.max_episode_steps) or 0) > rollout_steps:
+            self._cuts = [limit * i // self.num_envs for i in range(self.num_envs)]
 
     def _call(self, method: str, *per_env: Sequence[Any]) -> list[Any]:
         """Run a method of every group at once, each with its own share of the `per_env` arguments."""
@@ -68,6 +73,7 @@ class LeanVecEnv(VecEnv):
         self.reset_infos = [info for part in self._call("last_reset_infos") for info in part]
         self._reset_seeds()
         self._reset_options()
+        self._cuts = [0] * self.num_envs
         return self._observations
 
     def lean_step(self, actions: Any) -> tuple[Any, list[float], Infos]:

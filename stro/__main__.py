@@ -1,0 +1,3 @@
+from stro.cli.main import main
+
+main()

@@ -1,0 +1,76 @@
+"""Everything that a model between two rollouts needs to carry on exactly, for any of the three algorithms."""
+
+import random
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_wrapper
+
+from stro.agent.algorithm import STRO
+from stro.simulation.checks import CheckedVecEnv
+
+
+def random_state() -> dict[str, Any]:
+    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+
+
+def set_random_state(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"].cpu())
+
+
+def _statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
+    observations = normalizer.obs_rms if normalizer.norm_obs else {}
+    return [normalizer.ret_rms, *(observations.values() if isinstance(observations, dict) else [observations])]
+
+
+def training_state(model: OnPolicyAlgorithm) -> dict[str, Any]:
+    """For STRO, call this while the accepted policy is in place. Tensors are not copied."""
+    env: Any = model.env
+    state = {
+        "policy": dict(model.policy.state_dict()),
+        "steps": model.num_timesteps,
+        "updates": model._n_updates,
+        "recent_episodes": list(model.ep_info_buffer or ()),
+        "last_observations": model._last_obs,
+        "last_starts": model._last_episode_starts,
+        "envs": env.unwrapped.state(),
+        "random": random_state(),
+    }
+    if isinstance(model, STRO):
+        return state | {"learner": model.learner.state_dict(), "generator": model.rng.bit_generator.state}
+    if normalizer := model.get_vec_normalize_env():
+        state |= {"statistics": [vars(each) for each in _statistics(normalizer)], "returns": normalizer.returns}
+    return state | {"optimizer": model.policy.optimizer.state_dict()}
+
+
+def restore_training_state(model: OnPolicyAlgorithm, state: dict[str, Any]) -> bool:
+    """Returns whether the episodes under way could be restored too. If not, `learn` begins new ones."""
+    env: Any = model.env
+    model.policy.load_state_dict(state["policy"])
+    model.num_timesteps, model._n_updates = state["steps"], state["updates"]
+    model.ep_info_buffer = deque(state["recent_episodes"], maxlen=model._stats_window_size)
+    model.ep_success_buffer = deque(maxlen=model._stats_window_size)
+    if isinstance(model, STRO):
+        model.learner.load_state_dict(state["learner"])
+        model.mu, model.rng.bit_generator.state = model.learner.mu, state["generator"]
+    else:
+        model.policy.optimizer.load_state_dict(state["optimizer"])
+    if normalizer := model.get_vec_normalize_env():
+        normalizer.returns = state["returns"]
+        for statistic, saved in zip(_statistics(normalizer), state["statistics"], strict=True):
+            statistic.mean, statistic.var, statistic.count = saved["mean"], saved["var"], saved["count"]
+    if isinstance(checker := unwrap_vec_wrapper(env, CheckedVecEnv), CheckedVecEnv):
+        checker.steps = model.num_timesteps
+
+    if restored := env.unwrapped.restore(state["envs"]):
+        model._last_obs, model._last_episode_starts = state["last_observations"], state["last_starts"]
+    else:
+        env.seed(int(np.random.SeedSequence([model.seed or 0, model.num_timesteps]).generate_state(1)[0]))
+    set_random_state(state["random"])
+    return restored

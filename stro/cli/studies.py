@@ -1,0 +1,5 @@
+"""`stro compare`, `stro plot` and `stro tune`."""
+
+import typer
+
+app = typer.Typer()

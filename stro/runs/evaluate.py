@@ -1,0 +1,116 @@
+"""Play whole episodes with a fixed policy."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecEnv
+
+from stro.agent.algorithm import STRO
+from stro.agent.resources import threads
+from stro.agent.training_state import random_state, set_random_state
+from stro.errors import InputError
+from stro.runs.config import RunConfig
+from stro.runs.folder import RunFolder
+from stro.simulation.atari import AtariVecEnv
+from stro.simulation.registry import is_atari, make_env
+from stro.simulation.seeds import EVALUATION, derive_seeds
+from stro.simulation.vector import LeanVecEnv
+
+# Episodes that are played side by side, to share the cost of each call of the policy.
+WAVE = 10
+ATARI_CAP = 27_000
+ENDLESS_CAP = 10_000
+LARGEST_DEFAULT_CAP = 100_000
+
+
+@dataclass
+class Evaluation:
+    """Raw returns. `capped` marks the episodes that the step cap ended."""
+
+    max_steps: int
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    capped: list[bool] = field(default_factory=list)
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+
+def default_cap(spec: EnvSpec) -> int:
+    return ATARI_CAP if is_atari(spec) else min(spec.max_episode_steps or ENDLESS_CAP, LARGEST_DEFAULT_CAP)
+
+
+@contextmanager
+def _own_randomness(seed: int) -> Iterator[None]:
+    """An evaluation repeats exactly, and leaves the training run around it as it was."""
+    before = random_state()
+    set_random_seed(derive_seeds(seed, 1, EVALUATION)[0])
+    try:
+        yield
+    finally:
+        set_random_state(before)
+
+
+def _make_envs(spec: EnvSpec, count: int) -> VecEnv:
+    return AtariVecEnv(spec, count, training=False) if is_atari(spec) else LeanVecEnv(partial(make_env, spec), count)
+
+
+def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, result: Evaluation) -> None:
+    env._seeds = list(seeds)
+    observations = env.reset()
+    returns, lengths, playing = np.zeros(len(seeds)), np.zeros(len(seeds), int), np.ones(len(seeds), bool)
+    if model.use_sde and not deterministic:
+        model.policy.reset_noise(len(seeds))
+    for _ in range(result.max_steps):
+        observations, rewards, dones, infos = env.step(model.predict(observations, deterministic=deterministic)[0])
+        returns[playing] += rewards[playing]
+        lengths += playing
+        for i in np.flatnonzero(dones & playing):
+            returns[i], playing[i] = infos[i]["episode"]["r"], False  # summed in full precision
+        if not playing.any():
+            break
+    result.returns += returns.tolist()
+    result.lengths += lengths.tolist()
+    result.capped += playing.tolist()
+
+
+def evaluate(
+    model: STRO,
+    spec: EnvSpec,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Each episode starts from a seed of its own, which training never uses."""
+    result, seeds = Evaluation(max_steps or default_cap(spec)), derive_seeds(seed, episodes, EVALUATION)
+    with _own_randomness(seed), threads(1):
+        for start in range(0, episodes, WAVE):
+            wave = seeds[start : start + WAVE]
+            with closing(_make_envs(spec, len(wave))) as env:
+                _play_wave(model, env, wave, deterministic, result)
+    return result
+
+
+def open_run(run: str | os.PathLike[str], best: bool = False) -> tuple[RunConfig, STRO]:
+    """A run's config and its model, on the CPU. `run` is the folder, or a model file inside it."""
+    path = Path(run)
+    folder = RunFolder(path.parent if path.is_file() else path)
+    config = folder.read_runnable_config()
+    file = path if path.is_file() else folder.best_model if best else folder.model
+    if not file.is_file():
+        cause = "Train with --set eval_every=N to keep one." if best else "It has not reached a checkpoint yet."
+        raise InputError(f"{folder.path} has no {file.name}. {cause}")
+    return config, STRO.load(file, device="cpu")

@@ -1,0 +1,177 @@
+"""The files of one run. This module loads without torch."""
+
+import csv
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
+
+from stro.errors import InputError
+from stro.files import write_text
+from stro.runs.config import RunConfig, stored_config
+from stro.runs.yaml_input import read_mapping
+
+FORMAT = 1
+PACKAGES = ("stro", "stable-baselines3", "sb3-contrib", "gymnasium", "mujoco", "ale-py", "torch", "numpy")
+
+
+def package_versions() -> dict[str, str]:
+    return {"python": sys.version.split()[0]} | {name: version(name) for name in PACKAGES}
+
+
+class RunInfo(BaseModel):
+    """run.json. `steps` and `seconds` are those of the last checkpoint."""
+
+    format: int = FORMAT
+    status: Literal["running", "done", "interrupted", "failed"] = "running"
+    steps: int = 0
+    seconds: Annotated[float, Field(description="learning time, without start-up and evaluation")] = 0.0
+    seed: int = 0
+    cores: int = 1
+    device: str = "cpu"
+    command: list[str] = []
+    versions: dict[str, str] = {}
+    checkpoint_seconds: float = 0.0
+    # Steps at which a resumed run had to begin new episodes.
+    fresh_episodes_at: list[int] = []
+    error: str | None = None
+
+
+class Table:
+    """A CSV file that grows by whole rows, and can be cut back to the size it had at a checkpoint."""
+
+    def __init__(self, path: Path, columns: Sequence[str], size: int = 0) -> None:
+        self.columns = columns
+        if size > (path.stat().st_size if path.exists() else 0):
+            raise InputError(f"{path} is shorter than it was at the checkpoint. Restore it to resume the run.")
+        self._file = path.open("ab")
+        self._file.truncate(size)
+        if not size:
+            self.append([columns])
+
+    def append(self, rows: Iterable[Sequence[Any]]) -> None:
+        text = io.StringIO()
+        cells = ([f"{cell:.10g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(cells)
+        self._file.write(text.getvalue().encode())
+        self._file.flush()
+
+    def sync(self) -> int:
+        """Put the rows on the disk, and return the file's size."""
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.config_file, self.info_file = self.path / "config.yaml", self.path / "run.json"
+        self.episodes, self.updates = self.path / "episodes.csv", self.path / "updates.csv"
+        self.evaluations, self.tensorboard = self.path / "evaluations.csv", self.path / "tensorboard"
+        self.model, self.best_model = self.path / "model.zip", self.path / "best_model.zip"
+        self.checkpoint, self.curve = self.path / "checkpoint.zip", self.path / "curve.png"
+
+    @property
+    def is_run(self) -> bool:
+        return self.config_file.is_file()
+
+    def require_unused(self) -> None:
+        files = (self.config_file, self.info_file, self.episodes, self.updates, self.evaluations, self.model)
+        if taken := next(
+            (file for file in (*files, self.best_model, self.checkpoint, self.curve) if file.exists()), None
+        ):
+            raise InputError(f"{self.path} already holds a run ({taken.name}). Use `stro resume`, or another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when the process ends, however it ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from None
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is working in {self.path}. Wait for it, or stop it first.") from None
+        try:
+            for leftover in self.path.glob(".*.partial"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> RunConfig:
+        if not self.is_run:
+            raise InputError(f"{self.path} is not a run folder: it has no config.yaml.")
+        self.read_info()  # refuses a newer format, before its settings are taken for mistakes
+        return stored_config(read_mapping(self.config_file))
+
+    def read_runnable_config(self) -> RunConfig:
+        """As `read_config`, for a caller that will import the environment's module."""
+        config = self.read_config()
+        if module := config.options.env.rpartition(":")[0]:
+            self._refuse_foreign_code(module)
+        return config
+
+    def _refuse_foreign_code(self, module: str) -> None:
+        """A downloaded run must not bring code of its own, nor start a program by naming it as a module."""
+        parts, root = module.split("."), self.path.resolve()
+        if not all(part.isidentifier() for part in parts):
+            return  # looking the id up reports it
+        installed = parts[0] not in sys.modules and find_spec(parts[0])
+        places = [Path.cwd().joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
+        files = [file for place in places for file in (place / "__init__.py", *place.parent.glob(f"{place.name}.*"))]
+        files += [Path(installed.origin)] if installed and installed.origin else []
+        inside = any(file.is_file() and file.resolve().is_relative_to(root) for file in files)
+        if inside or parts[0] in sys.stdlib_module_names or "__main__" in parts:
+            raise InputError(
+                f"{self.config_file} asks to import {module}, which is "
+                f"{'inside the run folder' if inside else 'no environment module'}. stro runs no code that a run brings."
+            )
+
+    def write_config(self, config: RunConfig) -> None:
+        write_text(self.config_file, config.to_yaml())
+
+    def read_info(self) -> RunInfo:
+        """A run killed at its very start has no run.json, and counts as running at step 0."""
+        if not self.info_file.exists():
+            return RunInfo()
+        try:
+            values = json.loads(self.info_file.read_bytes())
+            if values["format"] <= FORMAT:
+                return RunInfo.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{self.info_file} is damaged: see its {error.errors()[0]['loc'][0]}.") from None
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{self.info_file} is damaged: {error}.") from None
+        raise InputError(
+            f"{self.path} has format {values['format']}, and this stro reads up to {FORMAT}. Upgrade stro."
+        )
+
+    def write_info(self, info: RunInfo) -> None:
+        write_text(self.info_file, info.model_dump_json(indent=2) + "\n")
+
+
+def unused_folder(parent: Path, name: str) -> Path:
+    """Create `name`, or `name-2` and so on. Creating is the test, so two processes never get the same one."""
+    number = 1
+    while True:
+        path = parent / (name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:
+            number += 1

@@ -1,0 +1,167 @@
+"""The callback that keeps a run folder up to date: logs, evaluations and checkpoints."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from torch.utils.tensorboard import SummaryWriter
+
+from stro.agent.archive import write_archive
+from stro.agent.training_state import training_state
+from stro.runs.config import RunConfig
+from stro.runs.evaluate import evaluate
+from stro.runs.folder import RunFolder, RunInfo, Table
+from stro.runs.signals import Interrupted, StopRequest
+from stro.runs.trainee import UPDATE_COLUMNS, Trainee
+
+CHECKPOINT_SECONDS = 5.0
+CHECKPOINT_SHARE = 0.01
+# TensorBoard costs more for each row than a small update does, so it gets about this many rows in a run.
+TENSORBOARD_ROWS = 200
+SCORE_WINDOW = 100
+
+
+class Progress(NamedTuple):
+    steps: int
+    budget: int
+    seconds: float
+    recent_return: float | None  # mean of the last 100 episodes
+
+
+class _TensorBoard(TensorBoardOutputFormat):
+    def __init__(self, folder: str, first_step: int) -> None:
+        # Hides what an earlier attempt logged after the checkpoint.
+        self.writer, self._is_closed = SummaryWriter(folder, purge_step=first_step), False
+
+
+class Recorder(BaseCallback):
+    """`saved` is the recorder's part of the checkpoint that the run resumes from, if any."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: RunConfig,
+        trainee: Trainee,
+        info: RunInfo,
+        saved: dict[str, Any],
+        stop: StopRequest,
+        watch: Callable[[Progress], None],
+    ) -> None:
+        super().__init__()
+        self.folder, self.config, self.trainee, self.info = folder, config, trainee, info
+        self.stop, self.watch, self.model = stop, watch, trainee.model
+        self.columns = UPDATE_COLUMNS[config.options.algo]
+        headers = {folder.episodes: ["step", "return", "length", "seconds"], folder.updates: ["step", *self.columns]}
+        if config.options.eval_every:
+            headers[folder.evaluations] = ["step", "mean", "std", "capped"]
+        self.resources = ExitStack()
+        self.tables = {
+            path: self.resources.enter_context(closing(Table(path, header, saved.get("sizes", {}).get(path.name, 0))))
+            for path, header in headers.items()
+        }
+        steps = self.model.num_timesteps
+        logger = Logger(None, [_TensorBoard(str(folder.tensorboard), steps + 1)])
+        self.model.set_logger(self.resources.enter_context(closing(logger)))
+        self.recent = deque(saved.get("recent", ()), maxlen=SCORE_WINDOW)
+        self.best, self.evaluated_at = saved.get("best", -math.inf), saved.get("evaluated_at", 0)
+        self.episodes: list[tuple[int, float, int, float]] = []
+        self.dumped_at, self.updates_logged = steps, self.model._n_updates
+        self.seconds_before = saved.get("seconds", 0.0)
+        self.began = self.checkpoint_due = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return self.seconds_before + time.perf_counter() - self.began
+
+    def _on_training_start(self) -> None:
+        self.began = time.perf_counter()
+
+    def _on_step(self) -> bool:
+        dones = self.locals["dones"]
+        if True in dones.tolist():
+            for info in self.locals["infos"]:
+                if episode := info.get("episode"):
+                    self.episodes.append((self.num_timesteps, episode["r"], episode["l"], round(self.seconds, 3)))
+                    self.recent.append(episode["r"])
+        if self.num_timesteps < self.trainee.budget or self.locals["n_steps"] + 1 == self.locals["n_rollout_steps"]:
+            return True
+        # The budget ends inside this rollout. SB3 would leave these a step behind the environments.
+        self.trainee.model._last_obs, self.model._last_episode_starts = self.locals["new_obs"], dones
+        return False
+
+    def _on_rollout_start(self) -> None:
+        self._log(final=False)
+        every = self.config.options.eval_every
+        improved = bool(every and self.model.num_timesteps // every > self.evaluated_at // every and self._evaluate())
+        signal_number = self.stop.signal_number
+        # With the best model goes its score, or a resumed run could replace it with a worse one.
+        if improved or signal_number or time.perf_counter() >= self.checkpoint_due:
+            self.checkpoint()
+        if signal_number:
+            raise Interrupted(signal_number)
+
+    def finish(self) -> None:
+        self._log(final=True)
+        if self.config.options.eval_every and self.evaluated_at < self.model.num_timesteps:
+            self._evaluate()
+        self.checkpoint()
+
+    def _log(self, final: bool) -> None:
+        steps, values = self.model.num_timesteps, self.logger.name_to_value
+        if self.episodes:
+            self.tables[self.folder.episodes].append(self.episodes)
+            self.episodes = []
+        if self.model._n_updates > self.updates_logged:
+            self.tables[self.folder.updates].append([[steps, *(_cell(values[f"train/{c}"]) for c in self.columns)]])
+        self.updates_logged = self.model._n_updates
+        if steps > self.dumped_at and (final or steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS):
+            self.model.dump_logs()
+            self.dumped_at = steps
+        recent_return = sum(self.recent) / len(self.recent) if self.recent else None
+        self.watch(Progress(steps, self.trainee.budget, self.seconds, recent_return))
+
+    def _evaluate(self) -> bool:
+        """Returns whether the policy is the best so far."""
+        options, began = self.config.options, time.perf_counter()
+        self.evaluated_at = self.model.num_timesteps
+        with self.trainee.accepted() as model:
+            result = evaluate(
+                model, self.config.spec, options.eval_episodes, options.seed, True, options.eval_max_steps
+            )
+            if improved := result.mean > self.best:
+                self.best = result.mean
+                model.save(self.folder.best_model)
+        self.tables[self.folder.evaluations].append([[self.evaluated_at, result.mean, result.std, sum(result.capped)]])
+        self.logger.record("eval/mean_reward", result.mean)
+        self.began += time.perf_counter() - began
+        return improved
+
+    def checkpoint(self) -> None:
+        """The logs reach the disk first and run.json last, so each file speaks only of what is safely there."""
+        began = time.perf_counter()
+        own = {
+            "sizes": {path.name: table.sync() for path, table in self.tables.items()},
+            "recent": list(self.recent),
+            "best": self.best,
+            "evaluated_at": self.evaluated_at,
+            "seconds": self.seconds,
+        }
+        with self.trainee.accepted() as model:
+            write_archive(self.folder.checkpoint, "checkpoint", {"recorder": own, **training_state(self.trainee.model)})
+            model.save(self.folder.model)
+        cost = time.perf_counter() - began
+        self.info.steps, self.info.seconds = self.model.num_timesteps, round(self.seconds, 3)
+        self.info.checkpoint_seconds = round(self.info.checkpoint_seconds + cost, 3)
+        self.folder.write_info(self.info)
+        interval = self.config.options.checkpoint_seconds
+        wait = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if interval is None else interval
+        self.checkpoint_due = time.perf_counter() + wait
+
+
+def _cell(value: Any) -> Any:
+    return value if isinstance(value, str | int) else float(value)

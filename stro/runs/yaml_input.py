@@ -1,0 +1,116 @@
+"""Read YAML as people type it, within limits, and evaluate none of it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+
+from stro.errors import InputError
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 16
+MAX_NODES = 10_000  # with each alias counted as what it stands for
+DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)+([eE][-+]?\d+|[kKmM])?")
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+
+
+class _Fault(Exception):
+    pass
+
+
+def _check_depth(data: bytes | str) -> None:
+    """Before composing, which recurses."""
+    depth = 0
+    for event in YAML(typ="safe", pure=True).parse(data):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _Fault(TOO_DEEP)
+
+
+def _vet(root: Any) -> None:
+    """Bound the work of building the values, and settle what a person means by some plain words."""
+    stack = [(root, 1, "")]
+    for _ in range(MAX_NODES):
+        if not stack:
+            return
+        node, depth, name = stack.pop()
+        if depth > MAX_DEPTH + 1:
+            raise _Fault(TOO_DEEP)
+        if isinstance(node, SequenceNode):
+            stack += [(child, depth + 1, name) for child in node.value]
+        elif isinstance(node, MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if not isinstance(key, ScalarNode):
+                    raise _Fault(f"has a key on line {key.start_mark.line + 1} that is not a word")
+                if key.value in seen:
+                    raise _Fault(f"repeats the key {key.value} on line {key.start_mark.line + 1}. Keep one of them")
+                seen.add(key.value)
+                stack.append((value, depth + 1, key.value))
+        elif node.style is None:
+            _vet_plain(node, name)
+    raise _Fault(f"holds more than {MAX_NODES:,} values, with its aliases written out")
+
+
+def _vet_plain(node: ScalarNode, name: str) -> None:
+    if DECIMAL_COMMA.fullmatch(node.value):
+        raise _Fault(
+            f"has a comma in {name + ': ' if name else ''}{node.value}. "
+            "Write a decimal with a point, a large number without separators, and a list in [ ]"
+        )
+    if node.value == "None":
+        node.tag = "tag:yaml.org,2002:null"
+    elif name == "steps":
+        node.tag = "tag:yaml.org,2002:str"  # as a float, 100.000 would pass for 100
+
+
+def parse_yaml(data: bytes | str, source: str) -> Any:
+    try:
+        _check_depth(data)
+        yaml = YAML(typ="safe", pure=True)
+        if (root := yaml.compose(data)) is None:
+            return None
+        _vet(root)
+        return yaml.constructor.construct_document(root)
+    except _Fault as fault:
+        raise InputError(f"{source} {fault}.") from None
+    except MarkedYAMLError as error:
+        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source} is not valid YAML{line}: {error.problem}.") from None
+    except (YAMLError, ValueError) as error:
+        raise InputError(f"{source} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a file of settings.")
+    values = parse_yaml(data, str(path))
+    if values is not None and not (isinstance(values, dict) and all(isinstance(key, str) for key in values)):
+        raise InputError(f"{path} should hold lines such as `gamma: 0.99`, with a space after the colon.")
+    return values or {}
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE texts, with VALUE in YAML. `env_kwargs.size=3` sets one entry of a mapping."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip().removeprefix("\ufeff") for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise InputError(f"--set takes KEY=VALUE, such as gamma=0.99, not {assignment!r}.")
+        outer, _, inner = key.partition(".")
+        place = values.setdefault(outer, {}) if inner else values
+        if not isinstance(place, dict) or (inner or outer) in place:
+            raise InputError(f"--set repeats the key {key}. Keep one of them.")
+        place[inner or outer] = parse_yaml(
+            f"{'steps' if key == 'steps' else 'value'}: {text}", f"--set {key}"
+        ).popitem()[1]
+    return values
