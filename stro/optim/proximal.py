@@ -14,7 +14,7 @@ Vector = TypeVar("Vector", Array, "torch.Tensor")
 
 def soft_threshold(u: Vector, threshold: "float | Vector") -> Vector:
     """sign(u)·max(|u| − threshold, 0), entry by entry: the operator of φ = threshold·|x|₁. Its zeros are exact."""
-    return u - u.clip(-threshold, threshold)
+    return u - u.clip(-threshold, threshold)  # type: ignore[arg-type]
 
 
 def project_nonnegative(u: Array) -> Array:
