@@ -103,7 +103,7 @@ def test_the_return_rises_to_the_optimum(seed, full_start):
 
 
 def test_a_step_that_promises_far_too_much_is_rejected():
-    # The surrogate counts the trap's penalty once per visit, but leaving the trap ends the visits.
+    # The surrogate counts the penalty saved once per visit to state 0, but leaving it ends the visits.
     P = np.zeros((2, 201, 2))
     P[0, :, 0] = P[1, :, 1] = 1
     P[0, 0] = [0, 1]
@@ -171,6 +171,16 @@ def test_large_problems_pick_the_solver_that_suits_them(reach, factorised, monke
     result = solve_tabular(P, R, np.eye(1, states)[0], 0.99)
     np.testing.assert_allclose(result.values, value_iteration(P, R, 0.99), atol=1e-7)
     assert bool(calls) == factorised
+
+
+def test_a_slowly_mixing_graph_with_shortcuts_is_not_factorised(monkeypatch):
+    monkeypatch.setattr(tabular_evaluation, "splu", lambda _: pytest.fail("an LU would fill in"))
+    rng, states = np.random.default_rng(0), 6000
+    shortcuts = sparse.eye_array(states, format="csr")[rng.permutation(states)]
+    P = 0.95 * (sparse.eye_array(states, k=1) + sparse.eye_array(states, k=1 - states)) + 0.05 * shortcuts
+    R = rng.normal(size=(states, 1))
+    values = solve_tabular(P, R, np.eye(1, states)[0], 0.999).values
+    np.testing.assert_allclose(values, R[:, 0] + 0.999 * (P @ values), atol=1e-9)
 
 
 def test_cliff_walking_takes_the_thirteen_step_path():
