@@ -1,1 +1,5 @@
-"""Many runs: plan, launch, statistics and report."""
+"""Many runs: comparisons, their reports, and tuning. Names load on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

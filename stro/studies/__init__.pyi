@@ -1,0 +1,13 @@
+from .comparison import commands as commands
+from .comparison import compare as compare
+from .drawing import save_figure as save_figure
+from .figures import FIGURES as FIGURES
+from .plots import plot_runs as plot_runs
+from .report import caveats as caveats
+from .report import report_study as report_study
+from .report import write_report as write_report
+from .summary import Summary as Summary
+from .summary import read_summary as read_summary
+from .summary import summarise as summarise
+from .summary import write_summary as write_summary
+from .tables import TABLES as TABLES
