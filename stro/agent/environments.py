@@ -12,7 +12,8 @@ from stro.agent.limits import check_rollout_memory
 from stro.agent.settings import StroSettings, resolve
 from stro.errors import InputError
 from stro.simulation.adapted import AdaptedVecEnv, adapt
-from stro.simulation.factory import make_vec_env, useful_cores
+from stro.simulation.cores import useful_cores
+from stro.simulation.factory import make_vec_env
 from stro.simulation.registry import find_spec
 from stro.simulation.spaces import SpaceAdapter, has_images
 from stro.simulation.survey import survey

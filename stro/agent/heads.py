@@ -130,4 +130,7 @@ class Heads:
         torch._foreach_copy_(self.behaviour, snapshot)
 
     def matches(self, snapshot: list[Tensor]) -> bool:
-        return all(map(torch.equal, self.behaviour, snapshot))
+        return all(
+            torch.equal(now, then) or torch.allclose(now, then, rtol=0, atol=0, equal_nan=True)
+            for now, then in zip(self.behaviour, snapshot, strict=True)
+        )

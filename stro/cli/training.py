@@ -48,6 +48,7 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     from stro.cli.progress import ProgressDisplay, duration
     from stro.runs.folder import RunFolder
     from stro.runs.signals import Interrupted
+    from stro.studies.plots import plot_runs
 
     folder, quoted = RunFolder(out), shlex.quote(str(out))
     try:
@@ -70,6 +71,8 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
         print("No episode ended, so there is no return to report.")
     else:
         print(f"Return: {display.last.recent_return:.1f}, the mean of up to 100 last training episodes.")
+        plot_runs([out], folder.curve)
+        print(f"Curve:  {folder.curve}")
     print(f"Logs:   tensorboard --logdir {quoted}")
     print(f"Next:   stro eval {quoted}")
 
@@ -91,10 +94,12 @@ def train(
     resolved = _resolve(
         config, assignments, env=env, algo=algo, steps=steps, seed=seed, preset=preset, cores=cores, device=device
     )
+    from stro.agent.resources import checked_device
     from stro.runs import train as runs
     from stro.runs.folder import unused_folder
 
     options = resolved.options
+    checked_device(options.device)  # before a folder is made
     name = re.sub(r"[^\w.-]", "-", options.env.rpartition(":")[2])
     folder = out or unused_folder(Path("runs"), f"{name}-{options.algo}-{options.seed}")
 

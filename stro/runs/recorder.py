@@ -145,6 +145,7 @@ class Recorder(BaseCallback):
         """The logs reach the disk first and run.json last, so each file speaks only of what is safely there."""
         began = time.perf_counter()
         own = {
+            "config": self.config.flat(),
             "sizes": {path.name: table.sync() for path, table in self.tables.items()},
             "recent": list(self.recent),
             "best": self.best,

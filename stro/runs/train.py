@@ -21,6 +21,8 @@ from stro.simulation.survey import survey
 
 Watch = Callable[[Progress], None]
 Notify = Callable[[str], None]
+# A run's results would mean nothing if any other setting changed on the way.
+MAY_CHANGE = {"steps", "cores", "device", "checkpoint_seconds", "eval_every"}
 
 
 def _ignore(_: Any) -> None:
@@ -60,7 +62,7 @@ def resume(
         return _run(folder, config, info, watch, notify)
 
 
-def _restore(folder: RunFolder, trainee: Trainee, info: RunInfo, notify: Notify) -> dict[str, Any]:
+def _restore(folder: RunFolder, config: RunConfig, trainee: Trainee, info: RunInfo, notify: Notify) -> dict[str, Any]:
     """Returns the recorder's part of the checkpoint."""
     if not folder.checkpoint.exists():
         return {}
@@ -68,6 +70,11 @@ def _restore(folder: RunFolder, trainee: Trainee, info: RunInfo, notify: Notify)
     with blaming(folder.checkpoint):
         if state["steps"] == 0:
             return {}
+        then, now = state["recorder"]["config"], config.flat()
+        if key := next((key for key in then if key not in MAY_CHANGE and now[key] != then[key]), None):
+            raise InputError(
+                f"{folder.config_file} has {key}: {now[key]}, but the run has used {then[key]}. Put it back."
+            )
         if not restore_training_state(trainee.model, state):
             info.fresh_episodes_at = sorted({*info.fresh_episodes_at, state["steps"]})
             notify("This environment's state cannot be restored, so the run goes on with fresh episodes.")
@@ -77,13 +84,15 @@ def _restore(folder: RunFolder, trainee: Trainee, info: RunInfo, notify: Notify)
 def _run(folder: RunFolder, config: RunConfig, info: RunInfo, watch: Watch, notify: Notify) -> RunInfo:
     trainee = Trainee(config)
     with closing(trainee.env), StopRequest() as stop:
-        saved = _restore(folder, trainee, info, notify)
-        folder.write_config(config)
+        saved = _restore(folder, config, trainee, info, notify)
+        if not folder.is_run:
+            folder.write_config(config)  # first of all, since it makes the folder a run that can be resumed
         info.status, info.error, info.versions = "running", None, package_versions()
         info.seed, info.cores, info.device = config.options.seed, trainee.cores, str(trainee.model.device)
         recorder = Recorder(folder, config, trainee, info, saved, stop, watch)
         try:
             with recorder.resources:
+                folder.write_config(config)
                 folder.write_info(info)
                 if trainee.model.num_timesteps < trainee.budget:
                     trainee.learn(recorder)

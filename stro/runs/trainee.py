@@ -16,7 +16,8 @@ from stro.agent.settings import BaselineSettings
 from stro.agent.update import Update
 from stro.runs.config import RunConfig
 from stro.simulation.adapted import adapt
-from stro.simulation.factory import make_vec_env, spread_phases, useful_cores
+from stro.simulation.cores import useful_cores
+from stro.simulation.factory import make_vec_env, spread_phases
 from stro.simulation.spaces import has_images
 
 # The keys under `train/` in each algorithm's log, which are the columns of updates.csv after `step`.

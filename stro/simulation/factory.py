@@ -1,35 +1,14 @@
-"""Choose the vector environment, and how many cores it gets."""
+"""Choose the vector environment for an id."""
 
 import os
 from functools import partial
 
-import psutil
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
 from stro.simulation.atari import AtariVecEnv
-from stro.simulation.registry import is_atari, is_mujoco, make_env
+from stro.simulation.registry import is_atari, make_env
 from stro.simulation.vector import LeanVecEnv
-
-# These step in less time than a message to a worker takes.
-QUICK_MUJOCO = {"InvertedPendulum", "Reacher"}
-
-
-def available_cores() -> int:
-    """The physical cores that this process may use: two threads of one core gain a simulator little."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)
-
-
-def useful_cores(spec: EnvSpec, n_envs: int) -> int:
-    """The default: more than one core only for simulators that are known to be slow enough to gain."""
-    if is_atari(spec):
-        return min(available_cores(), n_envs)
-    if not is_mujoco(spec) or spec.name in QUICK_MUJOCO:
-        return 1
-    # The largest share sets the pace, so use the fewest cores that give that share. Each needs two envs to gain.
-    share = max(-(-n_envs // available_cores()), 2)
-    return -(-n_envs // share)
 
 
 def make_vec_env(

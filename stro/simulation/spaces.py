@@ -35,7 +35,7 @@ def is_image(space: gym.Space) -> bool:
 
 
 def leaves(space: gym.Space, role: str, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+    if isinstance(space, spaces.Dict | spaces.Tuple) and space.spaces:
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from leaves(part, role, (*path, key))
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from stro.simulation.group import EnvGroup, Infos
@@ -29,10 +29,11 @@ def concatenate(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-class LeanVecEnv(VecEnv):
+class LeanVecEnv(DummyVecEnv):
     """`n_envs` environments, shared between this process and `cores - 1` workers. Results do not depend on `cores`.
 
-    It reports episodes as SB3's Monitor does.
+    It reports episodes as SB3's Monitor does. It inherits from DummyVecEnv only because programs, and SB3's
+    EvalCallback, check for that type.
     """
 
     def __init__(self, make: Callable[[], gym.Env], n_envs: int, cores: int = 1) -> None:
@@ -43,7 +44,7 @@ class LeanVecEnv(VecEnv):
         self.group = EnvGroup([make() for _ in range(self._shares[0].stop)])
         self.envs = self.group.envs
         first = self.envs[0]
-        super().__init__(n_envs, first.observation_space, first.action_space)
+        VecEnv.__init__(self, n_envs, first.observation_space, first.action_space)
         self.metadata = first.metadata
         self._cuts = [0] * n_envs
         self._observations: Any = None

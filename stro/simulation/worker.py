@@ -30,6 +30,11 @@ from stro.simulation.group import EnvGroup
 SPIN_SECONDS = 1e-3
 
 
+def _dumps(method: str, message: Any) -> bytes:
+    """Steps are frequent and hold plain data. Other calls may hold functions."""
+    return (pickle.dumps if method == "step" else cloudpickle.dumps)(message, pickle.HIGHEST_PROTOCOL)
+
+
 def _receive(connection: Connection) -> Any:
     deadline = time.perf_counter() + SPIN_SECONDS
     poller = select.poll()
@@ -70,9 +75,8 @@ class Worker:
         while self._unanswered:
             with suppress(SimulationError):
                 self.receive()
-        dumps = pickle.dumps if method == "step" else cloudpickle.dumps
         with suppress(ConnectionError):  # `receive` reports a dead worker
-            self.connection.send_bytes(dumps((method, arguments), pickle.HIGHEST_PROTOCOL))
+            self.connection.send_bytes(_dumps(method, (method, arguments)))
         self._unanswered += 1
 
     def receive(self) -> Any:
@@ -107,7 +111,7 @@ def serve(connection: Connection) -> None:
                 if group is None:
                     make, n_envs = pickle.loads(recipe)
                     group = EnvGroup([make() for _ in range(n_envs)])
-                answer = pickle.dumps((None, getattr(group, method)(*arguments)), pickle.HIGHEST_PROTOCOL)
+                answer = _dumps(method, (None, getattr(group, method)(*arguments)))
             except Exception as error:
                 kind = "attribute" if method == "apply" and isinstance(error, AttributeError) else "error"
                 answer = pickle.dumps((kind, traceback.format_exc()))

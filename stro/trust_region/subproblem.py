@@ -155,10 +155,10 @@ class Subproblem:
     def _search(self, surrogate: Surrogate, line: Line, outputs: Tensor, budget: float, report: Step) -> Tensor | None:
         """Take the longest step along the line that raises L inside the region. Return its outputs, if any."""
         used, level = surrogate.kl(outputs), surrogate.objective(outputs)
-        room = (AIM * budget - used) / (self.options.inner_steps - report.inner_steps)
-        if not room > 0:
+        if not AIM * budget > used:
             return None
-        step = math.sqrt(room / line.kl_rate)
+        # The steps left share what room is left, as if they all went the same way.
+        step = math.sqrt((AIM * budget - used) / line.kl_rate) / (self.options.inner_steps - report.inner_steps)
         if surrogate.value and line.value_rate > 0:
             step = min(step, math.sqrt(VALUE_SLACK * surrogate.value.radius / line.value_rate))
         if self.options.step_rule == "probabilistic":

@@ -1,0 +1,69 @@
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from stro import STRO
+from stro.errors import InputError
+from stro.runs.config import resolve_config
+from stro.runs.train import resume, train
+from tests.agent.helpers import Hooks
+from tests.toy_envs import Target
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+IMAGE = spaces.Box(0, 255, (2, 40, 40), np.uint8)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("policy", "observations", "actions", "settings"),
+    [
+        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {}),
+        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"use_sde": True, "sde_sample_freq": 1}),
+        ("MlpPolicy", None, spaces.MultiDiscrete([2, 3]), {"preset": "paper"}),
+        ("CnnPolicy", IMAGE, None, {}),
+        ("MultiInputPolicy", spaces.Dict(a=IMAGE, b=spaces.Discrete(3)), spaces.MultiBinary(2), {}),
+    ],
+)
+def test_learns_on_the_gpu_and_loads_on_the_cpu(policy, observations, actions, settings, tmp_path):
+    env = Target(observations, actions)
+    STRO(policy, env, seed=0, n_steps=128, gamma=0.3, device="cuda", **settings).learn(3000).save(tmp_path / "model")
+    model = STRO.load(tmp_path / "model", device="cpu")
+    assert max(env.error(i, model.predict(cue, deterministic=True)[0]) for i, cue in enumerate(env.cues)) < 0.1
+
+
+@needs_gpu
+def test_auto_keeps_small_networks_on_the_cpu():
+    assert STRO("MlpPolicy", Target()).device.type == "cpu"
+    assert STRO("CnnPolicy", Target(IMAGE)).device.type == "cuda"
+
+
+@needs_gpu
+def test_trips_to_the_host_do_not_grow_with_depth():
+    def waits(depth):
+        model = STRO("MlpPolicy", Target(), seed=0, n_steps=64, device="cuda", net_arch=[16] * depth).learn(256)
+        model.collect_rollouts(model.env, model._init_callback(Hooks()), model.rollout_buffer, 64)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            model.train()
+            torch.cuda.set_sync_debug_mode("default")
+        return len(caught)
+
+    assert 0 < waits(24) < waits(2) + 20
+
+
+@needs_gpu
+@pytest.mark.parametrize("algo", ["stro", "ppo", "trpo"])
+def test_a_run_resumes_on_another_device(algo, tmp_path):
+    values = {"env": "Pendulum-v1", "algo": algo, "steps": 512, "n_steps": 16, "device": "cuda"}
+    assert train(resolve_config(values), tmp_path).device == "cuda"
+    assert resume(tmp_path, 768).fresh_episodes_at == []
+    assert resume(tmp_path, 1024, device="cpu").steps == 1024
+
+
+def test_a_missing_gpu_is_an_error():
+    with pytest.raises(InputError, match="no such GPU"):
+        STRO("MlpPolicy", "CartPole-v1", device="cuda:99")
