@@ -41,6 +41,7 @@ class NewtonRule:
     after_good: float = 0.5  # γ1
     after_useful: float = 0.8  # γ2
     after_failure: float = 3.0  # γ3
+    long_step: float | None = None  # a search that keeps this much of the step's length counts as good
     smallest: float = 1e-12
     largest: float = 1e12
 
@@ -81,8 +82,9 @@ class SemiSmoothNewton(Generic[P]):
         d = self.direction(self.point, self.multiplier * size)
         trial = self.evaluate(self.point.z + d)
         if self.search:
-            self.point = self.search(self.point, trial)
-            factor = rule.after_good if self.point is trial else rule.after_failure
+            before, self.point = self.point, self.search(self.point, trial)
+            long = rule.long_step and np.linalg.norm(self.point.z - before.z) > rule.long_step * np.linalg.norm(d)
+            factor = rule.after_good if long or self.point is trial else rule.after_failure
         else:
             factor = self._judge(trial, d)
         self.multiplier = min(max(self.multiplier * factor, rule.smallest), rule.largest)

@@ -70,14 +70,14 @@ class Layout:
         rows = sparse.csr_array((data, np.concatenate(positions), ends), shape=(len(names), self.size))
         rows.sum_duplicates()
         rows.eliminate_zeros()
+        row = np.repeat(np.arange(len(names)), np.diff(rows.indptr))
 
         def refuse(entries: np.ndarray, fault: str) -> None:
             if entries.any():
-                raise ValueError(f"{names[np.searchsorted(rows.indptr, entries.argmax(), 'right') - 1]} {fault}")
+                raise ValueError(f"{names[row[entries.argmax()]]} {fault}")
 
         refuse(~np.isfinite(rows.data), "contains NaN or infinity")
         if rows.nnz:
-            row = np.repeat(np.arange(len(names)), np.diff(rows.indptr))
             largest = np.zeros(len(names))
             np.maximum.at(largest, row, abs(rows.data))
             mirrored = rows[row, self._transposed()[rows.indices]]
@@ -106,7 +106,7 @@ class Layout:
 def _is_block_list(matrix: Any) -> bool:
     """A list of lists of numbers is one matrix. Any other list holds blocks."""
     return isinstance(matrix, list | tuple) and any(
-        hasattr(item, "shape") and item.shape or np.ndim(item) == 2 for item in matrix
+        (hasattr(item, "shape") and item.shape) or np.ndim(item) == 2 for item in matrix
     )
 
 

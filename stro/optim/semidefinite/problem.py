@@ -13,6 +13,7 @@ from stro.optim.result import Array
 from stro.optim.semidefinite.blocks import Layout, join
 
 _CERTAINTY = 1e-9  # a ray is a certificate if it leaves no solution shorter than the inverse of this, in scaled units
+_ROUNDING = 1e-12  # the cosine below which a dot product's sign is not believed
 _DEPENDENT = 1e-11  # squared distance of a unit row from the span of the others
 
 
@@ -52,9 +53,10 @@ class Problem:
 
         scaled_b, scaled_c = given_b * self._row_scale, given_c * self._entry_scale
         self._x_unit = _size_or_one(self.At @ self.solve_gram(scaled_b[self._kept]))
-        self._s_unit = max(norm(scaled_c - self.range_part(scaled_c)), 1e-6 * _size_or_one(scaled_c))
+        self._s_unit = max(float(norm(scaled_c - self.range_part(scaled_c))), 1e-6 * _size_or_one(scaled_c))
         self._all_b, self.c = scaled_b / self._x_unit, scaled_c / self._s_unit
         self.b = self._all_b[self._kept]
+        self._nearest_y = self.solve_gram(self.A @ self.c)
 
     def range_part(self, v: Array) -> Array:
         """The projection Aᵀ(AAᵀ)⁻¹Av on the span of the constraints."""
@@ -74,7 +76,7 @@ class Problem:
                 norm(primal_residual) / (1 + norm(self._all_b) + 1e-3 * norm(x)),
                 norm(primal_residual / self._row_scale) * self._x_unit / (min(1, self._b_size) + self._b_size),
                 norm(dual_residual / self._entry_scale) * self._s_unit / (min(1, self._c_size) + self._c_size),
-                abs(primal - dual) / (min(1, unit) + abs(primal)),
+                abs(primal - dual) / (min(1.0, unit * _size_or_one(self.c)) + abs(primal)),
             )
         )
 
@@ -87,7 +89,8 @@ class Problem:
 
     def proves_infeasible(self, y: Array, s: Array) -> bool:
         """Farkas: −Aᵀy in the cone and bᵀy > 0 leave no feasible x. The slack s tells when that is worth a look."""
-        gain, combination = self.b @ y, self.At @ y
+        y = y - self._nearest_y
+        gain, combination = self.b @ y - _ROUNDING * norm(self.b) * norm(y), self.At @ y
         return bool(norm(combination + s) < gain / 2) and self._outside_cone(-combination) < _CERTAINTY * gain
 
     def proves_unbounded(self, x: Array) -> bool:
@@ -95,7 +98,8 @@ class Problem:
         if norm(self.A @ x) >= -0.1 * (self.c @ x):
             return False
         ray = x - self.range_part(x)
-        return self._outside_cone(ray) + float(norm(self._all_rows @ ray)) < -_CERTAINTY * (self.c @ ray)
+        gain = -self.c @ ray - _ROUNDING * norm(self.c) * norm(ray)
+        return bool(self._outside_cone(ray) + norm(self._all_rows @ ray) < _CERTAINTY * gain)
 
     def _outside_cone(self, v: Array) -> float:
         return float(norm(join(np.linalg.eigvalsh(stack.of(v)) for stack in self.layout.stacks).clip(max=0)))

@@ -11,7 +11,7 @@ from stro.optim.semidefinite.problem import Problem
 
 
 class Spectrum(NamedTuple):
-    """One stack of Z = X − tS: the eigenvectors (blocks, n, n) and the ascending eigenvalues (blocks, n) of Z's parts."""
+    """One stack of Z = X − tS: eigenvectors (blocks, n, n) and eigenvalues (blocks, n), in Z's ascending order."""
 
     vectors: Array
     positive: Array  # of X
