@@ -1,5 +1,6 @@
 """`stro compare`, `stro plot` and `stro tune`."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stro.cli.training import Set, Steps
+from stro.cli.training import Env, Set, Steps
 
 app = typer.Typer()
 
@@ -86,3 +87,37 @@ def plot(
     for note in plot_runs(sources, out, axis):  # type: ignore[arg-type]
         _notify(note)
     print(f"Wrote {out}")
+
+
+@app.command()
+def tune(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The search's folder.", show_default=False)],
+    env: Env = None,
+    trials: Annotated[int, typer.Option(metavar="N", min=1, help="Trials in all, earlier ones included.")] = 30,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Seeds for each trial, from 100 up.")] = 3,
+    steps: Steps = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The settings to start from.")] = None,
+    assignments: Set = None,
+    space: Annotated[Path | None, typer.Option(metavar="FILE", help="Ranges and choices to search.")] = None,
+    jobs: Jobs = None,
+    ray: Ray = None,
+) -> None:
+    """Search STRO's settings, and write the best as a file for --config. Repeat the command to resume."""
+    from stro import studies
+    from stro.runs.yaml_input import parse_assignments
+    from stro.studies.launch import require_extra
+
+    require_extra("optuna", "tune")
+    start: dict[str, Any] = {"steps": steps, "config": config, "settings": parse_assignments(assignments or [])}
+    with _resumable():
+        result = studies.tune(
+            env, trials=trials, out=out, seeds=seeds, **start, space=space, jobs=jobs, ray=ray, notify=_notify
+        )
+    if best := result.best:
+        first = result.trials[0]
+        against = f", against {first.score:.5g} at the start" if best.number and first.state == "complete" else ""
+        changes = ", ".join(f"{key}={value}" for key, value in best.settings.items()) or "the starting settings"
+        print(f"Best: trial {best.number}, with {best.score:.5g}{against}: {changes}")
+        print("The best of many trials is partly luck. Measure it on other seeds before you report it.")
+        print(f"Next: stro train --config {shlex.quote(str(result.config))}", flush=True)
+    _exit_on(result.failures)

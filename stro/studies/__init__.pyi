@@ -11,3 +11,4 @@ from .summary import read_summary as read_summary
 from .summary import summarise as summarise
 from .summary import write_summary as write_summary
 from .tables import TABLES as TABLES
+from .tuning import tune as tune

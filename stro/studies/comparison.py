@@ -11,7 +11,7 @@ from typing import Any
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
 from stro.studies.folder import Entry, Manifest, StudyFolder
-from stro.studies.job import LOG, Job
+from stro.studies.job import Job
 from stro.studies.launch import Notify, launching, silent
 from stro.studies.logs import SettingsReader, differences
 from stro.studies.report import report_study
@@ -59,7 +59,7 @@ def _launch(todo: list[tuple[Entry, Job]], jobs: int | None, ray: str | None, no
             for future in wait(pending, PROGRESS_SECONDS, FIRST_COMPLETED).done:
                 entry, job = pending.pop(future)
                 entry.error, ended, shown_at = future.result(), ended + 1, time.monotonic()
-                outcome = f"FAILED: {entry.error} (see {job.path / LOG})" if entry.error else "done"
+                outcome = f"FAILED: {entry.error} (see {job.log})" if entry.error else "done"
                 notify(f"[{ended}/{len(todo)}] {entry.variant} on {entry.env}, seed {entry.seed}: {outcome}")
             if time.monotonic() - shown_at >= PROGRESS_SECONDS:
                 shown_at = time.monotonic()
@@ -137,4 +137,4 @@ def compare(
         finally:
             folder.write_manifest(manifest)
         summary = report_study(folder.path)
-    return Comparison(summary, folder.report, {job.path / LOG: entry.error for entry, job in todo if entry.error})
+    return Comparison(summary, folder.report, {job.log: entry.error for entry, job in todo if entry.error})

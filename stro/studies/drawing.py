@@ -38,6 +38,8 @@ STYLE = {
     "lines.markersize": 4,
     "legend.frameon": False,
     "legend.handlelength": 3.2,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.04,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 170,
 }

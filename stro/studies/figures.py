@@ -51,6 +51,7 @@ def scores_figure(summary: Summary) -> Figure | None:
     styles = looks(summary.variants)
     figure, axes = panels(list(envs), 0.8 + 0.36 * max(map(len, envs.values())))
     for panel, cells in zip(axes, envs.values(), strict=True):
+        panel.use_sticky_edges = False
         for row, cell in enumerate(cells):
             scores, style = cell.scores, styles[cell.variant]
             offsets = np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]  # so that equal scores stay apart
@@ -60,8 +61,7 @@ def scores_figure(summary: Summary) -> Figure | None:
                 panel.barh(row, 2 * margin, 0.6, mean - margin, color=style["color"], alpha=0.18, linewidth=0)
                 panel.plot([mean, mean], [row - 0.3, row + 0.3], color="black", linewidth=1.2)
         _name_rows(panel, [wrapped(cell.variant, 18) for cell in cells])
-        panel.use_sticky_edges = False
-        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.set_xlabel("Final score")
     return figure
 

@@ -45,6 +45,10 @@ class Job:
     def folder(self) -> RunFolder:
         return RunFolder(self.path)
 
+    @property
+    def log(self) -> Path:
+        return self.path / LOG
+
     def steps_done(self) -> int:
         try:
             return self.folder.read_info().steps

@@ -63,7 +63,7 @@ class Launcher:
 
 
 def _local_places(cores: int, jobs: int | None, notify: Notify) -> list[Place]:
-    from stro.simulation.factory import available_cores
+    from stro.simulation.cores import available_cores
 
     if cores > (available := available_cores()):
         raise InputError(f"A run asks for {cores} cores, and this machine has {available}. Lower cores.")
@@ -87,8 +87,7 @@ def launching(examples: Sequence[Job], jobs: int | None, ray: str | None, notify
             require_extra("ray", "ray")
             from stro.studies.cluster import cluster_places
 
-            envs = {job.config.options.env for job in examples}
-            places = stack.enter_context(cluster_places(ray, envs, cores, jobs, notify))
+            places = stack.enter_context(cluster_places(ray, examples, cores, jobs, notify))
         launcher = Launcher(places)
         stack.callback(launcher.close)
         yield launcher

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from stro.studies.job import LOG, Job
+from stro.studies.job import Job
 
 ANSWER = "exit status "
 # A run that was asked to stop is killed after this long, and keeps its last checkpoint.
@@ -64,7 +64,7 @@ class Slot:
             with self._lock:
                 self._process = None
                 _close_pipes(process)
-        return _cause(status, job.path / LOG) if status else None
+        return _cause(status, job.log) if status else None
 
     def stop(self) -> None:
         """Ask the run for a checkpoint, and take no more. Any thread may call this."""

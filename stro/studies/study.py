@@ -79,9 +79,12 @@ def _check_known(names: Sequence[str], known: Sequence[str], what: str) -> None:
         raise InputError(f"{unknown[0]!r} is not one of the study's {what}.{suggestion(unknown[0], known)}")
 
 
+def as_mapping(source: StudySource) -> Mapping[str, Any]:
+    return source if isinstance(source, Mapping) else read_mapping(Path(source)) if source else {}
+
+
 def read_study(source: StudySource, envs: Sequence[str]) -> Study:
-    values = source if isinstance(source, Mapping) else read_mapping(Path(source)) if source else {}
-    study = validated(Study, values)
+    study = validated(Study, as_mapping(source))
     for key in study.model_extra or {}:
         if key not in ("env", "seed") and (hint := suggestion(key, Study.model_fields)) and not _is_setting(key):
             raise InputError(f"A study has no key {key!r}.{hint}")

@@ -1,0 +1,86 @@
+"""Folders as bytes, for machines that share no file system."""
+
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from stro.errors import InputError
+from stro.files import replacing
+from stro.runs.folder import RunFolder
+
+Files = dict[str, bytes]
+MAX_MODULE_BYTES = 100 * 2**20
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in folder.rglob("*")
+        if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in file.relative_to(folder).parts)
+    ]
+
+
+def unpack(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"The file {name!r} that came from the cluster lies outside {folder}.")
+        with replacing(folder / name) as file:
+            file.write(data)
+
+
+class RunSnapshots:
+    """Copies of a run that is being written, each of which can be resumed even if it is only partly unpacked.
+
+    A run writes its config, its logs, its checkpoint and then run.json. So they are read in the opposite order, and
+    unpacked in that one: no file then speaks of more than the others hold.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.folder, self._stamps = RunFolder(path), dict[Path, tuple[int, int]]()
+
+    def _is_new(self, file: Path) -> bool:
+        status = file.stat()
+        before, self._stamps[file] = self._stamps.get(file), (status.st_mtime_ns, status.st_size)
+        return before != self._stamps[file]
+
+    def take(self) -> Files:
+        """The files that changed since the last call."""
+        rank = {self.folder.info_file: 0, self.folder.checkpoint: 1, self.folder.config_file: 3}
+        ordered = sorted(_visible_files(self.folder.path), key=lambda file: rank.get(file, 2))
+        read = [(file, file.read_bytes()) for file in ordered if self._is_new(file)]
+        return {file.relative_to(self.folder.path).as_posix(): data for file, data in reversed(read)}
+
+
+def _is_installed(path: Path) -> bool:
+    libraries = (Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))
+    return "site-packages" in path.parts or any(path.is_relative_to(library) for library in libraries)
+
+
+def _places(name: str) -> list[Path]:
+    """A top-level module's file, or a package's folders."""
+    spec = getattr(sys.modules[name], "__spec__", None)
+    if spec is None:
+        return []
+    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    return [place for place in (Path(each).absolute() for each in found) if not _is_installed(place)]
+
+
+def user_modules(envs: Iterable[str]) -> Files:
+    """Each `module:Id`'s module or whole package, and the modules beside it that this process has imported."""
+    names = {env.rpartition(":")[0].partition(".")[0] for env in envs} - {""}
+    roots = {place.parent for name in names for place in _places(name)}
+    imported = [name for name in list(sys.modules) if "." not in name and name not in ("__main__", "stro")]
+    files = {
+        file.relative_to(place.parent).as_posix(): file
+        for name in imported
+        for place in _places(name)
+        if place.parent in roots
+        for file in (_visible_files(place) if place.is_dir() else [place])
+    }
+    if sum(file.stat().st_size for file in files.values()) > MAX_MODULE_BYTES:
+        raise InputError(
+            f"The files of {', '.join(sorted(names))} exceed {MAX_MODULE_BYTES // 2**20} MiB, the most that is sent "
+            "to a cluster. Install the environment as a package on every node."
+        )
+    return {name: file.read_bytes() for name, file in files.items()}
