@@ -78,29 +78,10 @@ def _merged_entries(plan: Plan, earlier: list[Entry]) -> list[Entry]:
     return list(({entry.path: entry for entry in earlier} | by_path).values())
 
 
-def _prepare(
-    study: StudySource, out: Path, steps: int | str | None, settings: Mapping[str, Any] | None, **choices: Any
-) -> Plan:
-    if steps is not None and "steps" in (settings or {}):
-        raise InputError("steps is given twice, as --steps and with --set. Keep one of them.")
-    return plan_study(
-        study, out, settings={**(settings or {}), **({} if steps is None else {"steps": steps})}, **choices
-    )
-
-
-def commands(
-    study: StudySource = None,
-    *,
-    out: str | os.PathLike[str],
-    envs: Sequence[str] = (),
-    algos: Sequence[str] = (),
-    seeds: int | Sequence[int] | None = None,
-    steps: int | str | None = None,
-    settings: Mapping[str, Any] | None = None,
-) -> list[str]:
-    """A shell command for each run that `compare` has yet to train. Nothing is written."""
+def commands(study: StudySource = None, *, out: str | os.PathLike[str], **choices: Any) -> list[str]:
+    """A shell command for each run that `compare`, with the same arguments, has yet to train. Nothing is written."""
     folder = StudyFolder(out)
-    plan = _prepare(study, folder.path, steps, settings, envs=envs, algos=algos, seeds=seeds)
+    plan = plan_study(study, folder.path, **choices)
     _refuse_changes(folder, plan, folder.earlier_runs())
     return [job.command() for _, job in _in_launch_order(plan) if not job.is_trained()]
 
@@ -123,7 +104,7 @@ def compare(
     Finished runs are skipped and the others resume. A run that fails raises nothing: see `failures`.
     """
     folder = StudyFolder(out)
-    plan = _prepare(study, folder.path, steps, settings, envs=envs, algos=algos, seeds=seeds)
+    plan = plan_study(study, folder.path, envs, algos, seeds, settings, steps)
     with RunFolder(out).locked():
         earlier = folder.earlier_runs()
         _refuse_changes(folder, plan, earlier)

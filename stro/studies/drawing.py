@@ -95,7 +95,7 @@ def add_legend(figure: Figure, styles: Mapping[str, dict[str, Any]]) -> None:
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.75 + 0.07 * longest))))
     lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
     figure.set_figheight(figure.get_figheight() + 0.1 + 0.19 * lines)
-    handles = [Line2D([], [], **style | {"markevery": None}) for style in styles.values()]
+    handles = [Line2D([], [], **style) for style in styles.values()]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
@@ -120,7 +120,9 @@ def _draw_series(panel: Axes, series: Series, axis: Axis, style: dict[str, Any])
         return
     x, values = common_band(series.pooled, axis)
     mean = values.mean(axis=0)
-    panel.plot(x, mean, **style | ({} if len(x) > 1 else {"markevery": None}), zorder=3)
+    if len(x) == 1:
+        style = style | {"markevery": None}
+    panel.plot(x, mean, **style, zorder=3)
     if len(values) > 1:
         margin = mean_margin(values)
         panel.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=0.16, linewidth=0)

@@ -103,7 +103,8 @@ def profile_figure(summary: Summary) -> Figure | None:
         return None
     styles, (figure, (panel,)) = looks(summary.variants), panels([""], 2.2)
     for name, (shares, low, high) in found.items():
-        panel.plot(THRESHOLDS, shares, **styles[name] | {"markevery": 10}, drawstyle="steps-post")
+        style: Style = styles[name] | {"markevery": 10}
+        panel.plot(THRESHOLDS, shares, **style, drawstyle="steps-post")
         if low is not None and high is not None:
             panel.fill_between(THRESHOLDS, low, high, step="post", color=styles[name]["color"], alpha=0.16, linewidth=0)
     panel.set(xlabel="Normalised score τ", ylabel="Share of runs with a score above τ", ylim=(-0.03, 1.03))

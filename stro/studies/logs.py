@@ -35,6 +35,9 @@ def _columns(path: Path, lines: list[str], kinds: dict[str, Any]) -> np.ndarray:
         raise InputError(f"{path} has no column {missing[0]!r} in its header, which should be separated by commas.")
     if rows and (rows[-1].count(",") < len(names) - 1 or rows[-1].endswith(",")):
         rows.pop()  # still being written, or cut short by a crash
+    # Decimal commas would shift every number. A Monitor's extra columns may hold commas, in quotes.
+    if odd := next((row for row in rows if row.count(",") >= len(names) and '"' not in row), None):
+        raise InputError(f"{path} is damaged: the row {odd[:60]} has more commas than the header.")
     dtype = np.dtype(list(kinds.items()))
     if not rows:
         return np.empty(0, dtype)

@@ -98,7 +98,7 @@ def plot_runs(sources: Source | Iterable[Source], out: Source, axis: Axis = "ste
     A source is a run folder, a Monitor file, a folder of one run's Monitor files, or a folder above any of these.
     Returns a note for each run that failed, is not finished or has no episode. The figure names them too.
     """
-    file, paths, read_settings = figure_path(out), {}, SettingsReader()
+    file, paths, read_settings = figure_path(out), dict[Path, Path](), SettingsReader()
     if axis not in AXIS_LABELS:
         raise InputError(f"The x axis is steps or seconds, not {axis!r}.")
     for source in map(Path, [sources] if isinstance(sources, str | os.PathLike) else sources):

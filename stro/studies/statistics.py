@@ -42,7 +42,7 @@ def probability_of_improvement(strata: Strata) -> np.ndarray:
 
 def performance_profile(strata: Strata, thresholds: np.ndarray) -> np.ndarray:
     """F(τ), the mean over environments of the share of scores above τ. The thresholds make the first axis."""
-    return sum(np.less.outer(thresholds, each).mean(axis=-1) for each in strata) / np.float64(len(strata))
+    return np.mean([np.less.outer(thresholds, each).mean(axis=-1) for each in strata], axis=0)
 
 
 def stratified_bootstrap(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> Estimate:

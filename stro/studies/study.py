@@ -18,6 +18,12 @@ from stro.trust_region.options import Options
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = 5
+NOT_SETTINGS = {
+    **dict.fromkeys(["env", "envs"], "use --env"),
+    **dict.fromkeys(["seed", "seeds"], "use --seeds"),
+    "algo": "use --algo",
+    "per_env": "it goes in a study file",
+}
 StudySource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
@@ -47,7 +53,7 @@ class Layer(Options):
 
     envs: Names | None = None
     seeds: Seeds | None = None
-    per_env: dict[str, dict[str, Any]] = Field({})
+    per_env: dict[str, dict[str, Any]] = Field(default={})
 
     def settings(self, env: str) -> dict[str, Any]:
         return merged(self.model_extra or {}, self.per_env.get(env, {}))
@@ -57,8 +63,10 @@ class Layer(Options):
 
 
 class Study(Layer):
-    variants: dict[Name, Annotated[Layer, BeforeValidator(lambda value: {} if value is None else value)]] = Field({})
-    baselines: Names = Field([])
+    variants: dict[Name, Annotated[Layer, BeforeValidator(lambda value: {} if value is None else value)]] = Field(
+        default={}
+    )
+    baselines: Names = Field(default=[])
 
 
 @dataclass(frozen=True)
@@ -135,11 +143,13 @@ def plan_study(
     algos: Sequence[str] = (),
     seeds: int | Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    steps: int | str | None = None,
 ) -> Plan:
     """Check every run's settings before any run starts. The arguments win over the study."""
     envs, algos = _listed(envs), [algo.lower() for algo in _listed(algos)]
-    study, given = read_study(source, envs), validated(Layer, {"seeds": seeds, **(settings or {})})
-    _refuse(given.setting_names(), "--set", {"env": "use --env", "algo": "use --algo", "seed": "use --seeds"})
+    flags = {} if steps is None else {"steps": steps}
+    _refuse(set(settings or {}), "--set", NOT_SETTINGS | dict.fromkeys(flags, "--steps is given too"))
+    study, given = read_study(source, envs), validated(Layer, {"seeds": seeds, **flags, **(settings or {})})
     if not (envs := list(dict.fromkeys(envs or study.envs or []))):
         raise InputError("Name an environment: --env ID, or envs in a study file.")
     variants = _variants(study, algos)

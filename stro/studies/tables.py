@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +48,17 @@ class Table:
     def numeric(self) -> list[bool]:
         return [any(isinstance(row[i], int | float) for row in self.rows) for i in range(len(self.columns))]
 
+    @property
+    def _lines(self) -> list[Sequence[Value]]:
+        return [self.columns, *self.rows]
+
     def to_csv(self) -> str:
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in [self.columns, *self.rows])
+        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in self._lines)
         return text.getvalue()
 
     def to_markdown(self) -> str:
-        header, *rows = ([_markdown_cell(value) for value in row] for row in [self.columns, *self.rows])
+        header, *rows = ([_markdown_cell(value) for value in row] for row in self._lines)
         rule = ["---:" if numeric else "---" for numeric in self.numeric]
         return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
 

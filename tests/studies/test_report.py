@@ -1,0 +1,102 @@
+import csv
+import re
+import shutil
+
+import matplotlib
+import pytest
+
+from stro.errors import InputError
+from stro.studies import FIGURES, TABLES, caveats, read_summary, save_figure, summarise, write_report, write_summary
+from stro.studies.folder import Entry
+from tests.studies.synthetic import rising_to, write_run, write_study
+
+UPDATES = [(10, 9, 9, "initial"), (20, 0.1, 1, "accepted"), (30, 0.3, "-inf", "rejected"), (2000, 0.01, -1, "forced")]
+AWKWARD = r"=<b>$\x$|_&"
+
+
+def test_tables_hold_what_can_be_worked_out_by_hand(tmp_path):
+    scores = {("A-v0", "STRO"): [100, 200, 400], ("A-v0", "PPO"): [50, 150], ("A-v0", "weak"): [10, 20, 100]}
+    summary = summarise(write_study(tmp_path, scores, updates=UPDATES).path)
+    assert TABLES["scores"](summary).rows[1][3:7] == pytest.approx([100, 70.7107, -535.31, 735.31], rel=1e-5)
+    assert [row[3:] for row in TABLES["reach"](summary).rows] == [
+        ["STRO", "3 of 3", 1500, 75],
+        ["PPO", "1 of 2", "never", "never"],
+        ["weak", "1 of 3", "never", "never"],
+    ]
+    assert [row[:4] for row in TABLES["improvement"](summary).rows] == [
+        ["STRO", "PPO", 1, 0.833],
+        ["weak", "PPO", 1, 0.167],
+    ]
+    assert TABLES["normalisation"](summary).rows == [["A-v0", 0, 400]]
+    assert TABLES["iqm"](summary).rows[1][:4] == ["PPO", 1, 2, 0.25]
+    assert TABLES["verdicts"](summary).rows[0] == ["A-v0", "STRO", 3, 9, 33.3, 33.3, 33.3]
+    region = summary.cells[0].runs[0].trust_region
+    assert (region.radius[0], region.ratio[0], region.radius[1], region.forced[-1]) == (0.2, 1, None, 1)
+
+
+def test_a_partial_study_counts_only_finished_runs_and_names_the_rest(tmp_path):
+    study = write_study(tmp_path, {("A-v0", "STRO"): [7, 1, 1, 1, 1, 1, None]})
+    runs = [study.run(Entry(env="A-v0", variant="STRO", seed=seed)) for seed in range(6)]
+    write_run(runs[1].path, rising_to(1e6), "running", env="A-v0")
+    runs[2].write_info(runs[2].read_info().model_copy(update={"status": "failed", "error": "OSError: /home/me/a.xml"}))
+    write_run(runs[3].path, [], env="A-v0")
+    runs[4].episodes.write_text("step,return,length,seconds\n1,oops,1,1\n")
+    write_run(runs[5].path, rising_to(1e6), env="A-v0", gamma=0.5)
+    summary = summarise(tmp_path)
+    assert TABLES["scores"](summary).rows[0][2:7] == ["1 of 7", 7, None, None, None]
+    assert TABLES["iqm"](summary).rows[0][-2:] == [None, None]
+    text = "\n".join(caveats(summary))
+    for expected in (
+        "1 unfinished, 3 failed, 1 not started",
+        "single seed has no interval",
+        "seed 2, failed: OSError: a.xml (see A-v0/STRO/2/run.log)",
+        "seed 3, ended no episode",
+        "seed 4, failed: episodes.csv is damaged",
+        "gamma 0.5 (now 0.995)",
+    ):
+        assert expected in text
+    assert not FIGURES["curves_steps"](summary).axes[0].collections
+    assert "/home" not in summary.model_dump_json() and str(tmp_path) not in summary.model_dump_json()
+
+
+def test_variants_on_fewer_environments_stay_out_of_the_pooled_statistics(tmp_path):
+    scores = {(env, name): [1, 2] for env in ("A-v0", "B-v0") for name in ("STRO", "PPO")}
+    summary = summarise(write_study(tmp_path, scores | {("A-v0", "ablation"): [3, 4], ("C-v0", "STRO"): [1, 2]}).path)
+    assert [row[:2] for row in TABLES["iqm"](summary).rows] == [["STRO", 2], ["PPO", 2]]
+    assert [row[:4] for row in TABLES["improvement"](summary).rows] == [
+        ["STRO", "PPO", 2, 0.5],
+        ["ablation", "PPO", 1, 1],
+    ]
+    assert sum(note.endswith((": ablation.", ": C-v0.")) for note in caveats(summary)) == 2
+    assert summary.select(variants=["STRO", "ablation"]).baselines == ["STRO"]
+
+
+def test_the_report_comes_from_the_summary_alone_and_names_stay_text(tmp_path):
+    study = write_study(tmp_path / "study", {("A-v0", AWKWARD): [3, 4], ("A-v0", "_b"): [1, 2]}, updates=UPDATES)
+    write_summary(original := summarise(study.path), file := tmp_path / "summary.json")
+    shutil.rmtree(study.path)
+    summary = read_summary(file)
+    assert summary == original and file.stat().st_size < 4 * 5000
+    write_report(summary, tmp_path)
+    page, files = (tmp_path / "report.html").read_text(), tmp_path / "report"
+    assert "=<b>" not in page and "=&lt;b&gt;$" in page and "<script" not in page
+    assert all(link.startswith("data:") for link in re.findall(r'src="(.*?)"', page))
+    expected = {f"{n}.{s}" for n in FIGURES for s in ("png", "pdf")} | {
+        f"{n}.{s}" for n in TABLES for s in ("csv", "md")
+    }
+    assert {file.name for file in files.iterdir()} == expected == set(re.findall(r'href="report/(.*?)"', page))
+    assert list(csv.reader((files / "scores.csv").read_text().splitlines()))[1][1] == f"'{AWKWARD}"
+    assert r"| =\<b\>\$\\x\$\|\_\& |" in (files / "scores.md").read_text()
+    save_figure(figure := FIGURES["curves_steps"](summary), tmp_path / "curves.svg")
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [f"{AWKWARD} (n = 2)", "_b (n = 2)"]
+    assert matplotlib.rcParams["text.parse_math"]
+
+    write_report(summarise(write_study(tmp_path, {("A-v0", "STRO"): [None]}).path), tmp_path)
+    assert {file.stem for file in files.iterdir()} == {"scores", "runs"}
+    assert "0 of 1 runs are finished" in (tmp_path / "report.html").read_text()
+
+
+def test_a_summary_from_a_newer_version_is_refused(tmp_path):
+    (tmp_path / "summary.json").write_text('{"format": 2, "cells": []}')
+    with pytest.raises(InputError, match="newer stro: format"):
+        read_summary(tmp_path / "summary.json")
