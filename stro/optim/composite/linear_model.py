@@ -25,8 +25,13 @@ class LinearModel(ABC):
     def __init__(self, matrix: Matrix, targets: Array, scale: Array) -> None:
         self.matrix, self.targets, self.scale = matrix, targets, scale
         self.n_samples = targets.size
-        self._block: Indices = np.empty(0, np.intp)
-        self._columns = np.empty((0, self.n_samples))
+        self._kept: Indices = np.empty(0, np.intp)  # the column in each slot
+        self._slots = np.full(scale.size, -1)  # the slot of each column
+        is_dense = matrix.size >= DENSE_ABOVE * self.n_samples * scale.size
+        self.entering_share = 0.15 if is_dense else 1.0
+        capacity = min(scale.size, max(MOST_FORMED_COLUMNS, 3 * self.n_samples)) if is_dense else 0
+        self._storage = np.empty((capacity, self.n_samples))  # takes memory only as it fills
+        self._columns = self._storage[:0]
 
     @abstractmethod
     def loss(self, predictions: Array) -> tuple[float, Array]:
@@ -44,7 +49,7 @@ class LinearModel(ABC):
         return type(self)(self.matrix[rows], self.targets[rows], self.scale)
 
     def predict(self, x: Array) -> Array:
-        kept = x[self._block]
+        kept = x[self._kept]
         if np.count_nonzero(kept) == np.count_nonzero(x):
             return kept @ self._columns
         return self.matrix @ (x * self.scale)
@@ -55,15 +60,12 @@ class LinearModel(ABC):
 
     def hessian(self, x: Array, block: Indices) -> Array | Product:
         """Bᵀ·diag(loss″)·B/N, for the columns B in the block."""
-        is_dense = self.matrix.size >= DENSE_ABOVE * self.n_samples * x.size
-        if is_dense and block.size <= max(MOST_FORMED_COLUMNS, 3 * self.n_samples):
-            if not np.array_equal(block, self._block):
-                self._keep_columns(block)
-            return self._dense_hessian(x)
+        if 0 < block.size <= len(self._storage):
+            return self._dense_hessian(x, block)
         columns, scale = self.matrix[:, block], self.scale[block]
         transposed = columns.T
         curvature = self.curvature(columns @ (scale * x[block])) / self.n_samples
-        if block.size <= MOST_FORMED_COLUMNS:
+        if sparse.issparse(columns) and block.size <= MOST_FORMED_COLUMNS:
             return (transposed @ (sparse.diags_array(curvature) @ columns)).toarray() * np.outer(scale, scale)
         return lambda v: scale * (transposed @ (curvature * (columns @ (scale * v))))
 
@@ -77,18 +79,27 @@ class LinearModel(ABC):
         gap = self.conjugate_gap(point, shrink) + float(penalty_gap)
         return abs(gap) / point.objective if gap else 0.0
 
-    def _keep_columns(self, block: Indices) -> None:
-        known = np.isin(block, self._block)
-        fresh = self.matrix[:, block[~known]]
-        columns = np.empty((block.size, self.n_samples))
-        columns[known] = self._columns[np.searchsorted(self._block, block[known])]
-        columns[~known] = (fresh if isinstance(fresh, np.ndarray) else fresh.toarray()).T * self.scale[
-            block[~known], None
-        ]
-        self._block, self._columns = block, columns
+    def _keep_columns(self, block: Indices) -> Indices:
+        """Copy the block's missing columns, over unwanted ones where possible, and return the slots filled."""
+        slots = self._slots[block]
+        fresh = block[slots < 0]
+        if fresh.size == 0:
+            return fresh
+        self._columns = self._storage[: max(block.size, self._kept.size)]
+        spare = np.ones(len(self._columns), bool)
+        spare[slots[slots >= 0]] = False
+        filled = np.flatnonzero(spare)[: fresh.size]
+        self._slots[self._kept[filled[filled < self._kept.size]]] = -1
+        self._kept = np.resize(self._kept, len(self._columns))
+        self._slots[fresh], self._kept[filled] = filled, fresh
+        columns = self.matrix[:, fresh]
+        self._columns[filled] = (columns.toarray() if sparse.issparse(columns) else columns).T * self.scale[fresh, None]
+        return filled
 
-    def _dense_hessian(self, x: Array) -> Array:
-        factor = self._columns * np.sqrt(self.curvature(self.predict(x)) / self.n_samples)
+    def _dense_hessian(self, x: Array, block: Indices) -> Array:
+        self._keep_columns(block)
+        factor = self._columns[self._slots[block]]
+        factor *= np.sqrt(self.curvature(self.predict(x)) / self.n_samples)
         return factor @ factor.T
 
 
@@ -107,19 +118,16 @@ class LeastSquares(LinearModel):
     def conjugate_gap(self, point: Point, shrink: float) -> float:
         return (1 - shrink) ** 2 * point.value
 
-    def _keep_columns(self, block: Indices) -> None:
-        previous, fresh = self._block, ~np.isin(block, self._block)
-        super()._keep_columns(block)
-        if fresh.all():
+    def _dense_hessian(self, x: Array, block: Indices) -> Array:
+        filled = self._keep_columns(block)
+        if filled.size == self._kept.size:
             self._gram = self._columns @ self._columns.T / self.n_samples
-            return
-        places = np.searchsorted(previous, block)
-        self._gram = self._gram.take(places, axis=0, mode="clip").take(places, axis=1, mode="clip")
-        products = self._columns[fresh] @ self._columns.T / self.n_samples
-        self._gram[fresh], self._gram[:, fresh] = products, products.T
-
-    def _dense_hessian(self, x: Array) -> Array:
-        return self._gram
+        elif filled.size:
+            if len(self._gram) < self._kept.size:
+                self._gram = np.pad(self._gram, (0, self._kept.size - len(self._gram)))
+            products = self._columns[filled] @ self._columns.T / self.n_samples
+            self._gram[filled], self._gram[:, filled] = products, products.T
+        return self._gram.take(self._slots[block], axis=0).take(self._slots[block], axis=1)
 
 
 class Logistic(LinearModel):

@@ -25,6 +25,10 @@ class Smooth(Protocol):
     @property
     def n_samples(self) -> int: ...
 
+    @property
+    def entering_share(self) -> float:
+        """By what share of itself the support may grow in one step: small where a wider Hessian costs much more."""
+
     def evaluate(self, x: Array) -> tuple[float, Array]:
         """The value and the gradient."""
 

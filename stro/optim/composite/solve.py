@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from stro.optim.composite.quasi_newton import Lbfgs, is_coordinate
 from stro.optim.composite.semismooth import newton
 from stro.optim.composite.stochastic_newton import stochastic_newton
 from stro.optim.composite.trust_region import trust_region
+from stro.optim.newton import check_stopping_rule
 from stro.optim.result import Array, Result, Status
 
 Method = Literal["newton", "trust_region", "stochastic_newton", "extra_step"]
@@ -56,10 +56,7 @@ def solve(
     problem: Problem, points: Iterator[Point], measure: Callable[[Point], float], tol: float, max_iter: int
 ) -> Result[Array]:
     """Follow `points` until `measure` is at most `tol`. An estimate from a batch never decides that."""
-    if not 0 <= tol < np.inf:
-        raise ValueError(f"tol must be finite and at least 0; got {tol}")
-    if not isinstance(max_iter, Integral) or max_iter < 0:
-        raise ValueError(f"max_iter must be a whole number, at least 0; got {max_iter!r}")
+    check_stopping_rule(tol, max_iter)
     history: list[float] = []
     lowest = smallest = np.inf
     status, improved = Status.ITERATION_LIMIT, 0

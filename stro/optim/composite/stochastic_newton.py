@@ -46,7 +46,7 @@ class GrowthConditions:
 class Quadratic:
     """gᵀd + dᵀ(H + shift·I)d/2 for d = x − x₀: the sampled model of f, on its working set."""
 
-    n_samples = 1
+    n_samples, entering_share = 1, 1.0
 
     def __init__(self, model: LocalModel, shift: float) -> None:
         self.model, self.matrix = model, model.hessian + shift * np.eye(model.x.size)

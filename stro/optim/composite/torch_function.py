@@ -23,6 +23,7 @@ class TorchFunction:
     f: Callable[..., Tensor]
     shape: tuple[int, ...]
     rows: Tensor | None
+    entering_share = 10.0  # autograd works on all coordinates anyway
 
     @property
     def n_samples(self) -> int:

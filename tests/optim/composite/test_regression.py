@@ -83,7 +83,7 @@ def test_agrees_with_scipy(solver, method, seed, rows, as_sparse):
 
 @every_method
 @every_solver
-@pytest.mark.parametrize("max_iter", [0, 1])
+@pytest.mark.parametrize("max_iter", [1, 2])
 def test_an_early_stop_says_so_and_its_residual_bounds_the_error(solver, method, max_iter):
     A, y = random_problem(0, rows=9000)
     result = solver(A, y, 0.01, method, max_iter=max_iter)
@@ -93,7 +93,7 @@ def test_an_early_stop_says_so_and_its_residual_bounds_the_error(solver, method,
 
 @every_method
 def test_an_unreachable_tolerance_stalls(method):
-    result = l1_logistic(*random_problem(1, columns=30), 1e-3, method, tol=0)
+    result = l1_logistic(*random_problem(1, columns=30), 1e-3, method, tol=1e-300)
     assert result.status is Status.STALLED or result.residual == 0
     assert result.residual < 1e-10
 
@@ -187,7 +187,7 @@ def test_integer_sparse_input_is_left_as_it_was():
         ({"method": "saga"}, "method must be one of newton"),
         ({"lbfgs": "half"}, "lbfgs must be"),
         ({"tol": np.nan}, "tol must be"),
-        ({"max_iter": -1}, "max_iter must be"),
+        ({"max_iter": 0}, "max_iter must be"),
     ],
 )
 def test_bad_input_is_named(solver, change, message):
