@@ -142,7 +142,7 @@ def main():
             theirs = run("pot", case, folder, cap)
             speed = (theirs["seconds"] if theirs else cap) / (ours["seconds"] if ours else cap)
             line += f" | {cells(theirs, cap)} | {speed:.2g} | "
-            if ours and theirs and ours["added_mb"] >= 3:
+            if ours and theirs and ours["added_mb"] >= 5:  # less is mostly library code being paged in
                 line += f"{theirs['added_mb'] / ours['added_mb']:.2g} ({theirs['peak_mb'] / ours['peak_mb']:.1f})"
         else:
             line += " | not run | | |"

@@ -49,6 +49,7 @@ class ProximalStep:
         self.root = np.sqrt(np.where(self.mass > 0, self.mass, 1.0))
         self.weights = 1 / (1 / u[centre.rows] + 1 / v[centre.columns])
         self.base = centre.flow / self.weights - penalties
+        self._cg_failed = False
 
     def solve(self, accuracy: float, max_steps: int, multiplier: float) -> Outcome:
         """Iterate from λ = multiplier, until the residual is `accuracy` times the distance of X from X₀."""
@@ -82,9 +83,10 @@ class ProximalStep:
         diagonal = (1 + 1e-12) * self._marginals(point.active, weights) / self.root**2 + mu + own
         at = np.concatenate([tails, heads, nodes]), np.concatenate([heads, tails, nodes])
         matrix = sparse.csc_array((np.concatenate([coupling, coupling, diagonal]), at))
-        if len(tails) > 2 * len(nodes):  # a graph with many cycles may fill in, but then it is well conditioned
-            d, failed = cg(matrix, -point.residual, rtol=1e-3, maxiter=60, M=sparse.diags_array(1 / diagonal))
-            if not failed:
+        # A graph with many cycles may fill in when it is factorised, but the worst are well conditioned.
+        if len(tails) > 2 * len(nodes) and not self._cg_failed:
+            d, self._cg_failed = cg(matrix, -point.residual, rtol=1e-3, maxiter=60, M=sparse.diags_array(1 / diagonal))
+            if not self._cg_failed:
                 return d
         # On a graph that is nearly a forest, supernodes cost more than they save.
         options = {"SymmetricMode": True}

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from stro.optim.result import Array
 
-MAX_ENTRIES = 25_000_000  # of X: one block of order 5000. The solver holds about 25 such vectors.
+MAX_ENTRIES = 25_000_000  # of X: one block of order 5000, and 200 MB for each vector that the solver holds
 
 
 class Stack(NamedTuple):
