@@ -93,7 +93,8 @@ class LinearModel(ABC):
         self._kept = np.resize(self._kept, len(self._columns))
         self._slots[fresh], self._kept[filled] = filled, fresh
         columns = self.matrix[:, fresh]
-        self._columns[filled] = (columns.toarray() if sparse.issparse(columns) else columns).T * self.scale[fresh, None]
+        dense = columns if isinstance(columns, np.ndarray) else columns.toarray()
+        self._columns[filled] = dense.T * self.scale[fresh, None]
         return filled
 
     def _dense_hessian(self, x: Array, block: Indices) -> Array:
