@@ -151,7 +151,7 @@ def curves_figure(envs: Mapping[str, Mapping[str, Series]], styles: Mapping[str,
         # The band of two or three runs can be many times wider than anything that they scored.
         low, high = np.concatenate(drawn).min(), np.concatenate(drawn).max()
         pad = 0.08 * (high - low) or 0.08 * abs(high) or 1
-        panel.set(ylim=(low - pad, high + pad), ylabel="Return")
+        panel.set(ylim=(low - pad, high + pad), ylabel="Return (last 100 episodes)")
         label_x(panel, axis)
     add_legend(figure, {f"{name} (n = {_span(counts[name])})": styles[name] for name in styles if name in counts})
     return figure

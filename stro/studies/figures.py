@@ -67,7 +67,7 @@ def scores_figure(summary: Summary) -> Figure | None:
 
 
 def _estimates_figure(rows: Sequence[tuple[str, Estimate, Style]], label: str) -> tuple[Figure, Axes]:
-    names = [wrapped(name, 36) for name, _, _ in rows]
+    names = [name for name, _, _ in rows]
     figure = Figure((5.2, 0.7 + sum(0.28 + 0.12 * name.count("\n") for name in names)), layout="constrained")
     panel = figure.add_subplot(xlabel=label, xlim=(-0.03, 1.03))
     for row, (_, estimate, style) in enumerate(rows):
@@ -82,14 +82,17 @@ def _estimates_figure(rows: Sequence[tuple[str, Estimate, Style]], label: str) -
 @styled()
 def iqm_figure(summary: Summary) -> Figure | None:
     styles = looks(summary.variants)
-    rows = [(name, estimate, styles[name]) for name, estimate in interquartile_means(summary).items()]
+    rows = [(wrapped(name), estimate, styles[name]) for name, estimate in interquartile_means(summary).items()]
     return _estimates_figure(rows, "Interquartile mean of normalised scores")[0] if rows else None
 
 
 @styled()
 def improvement_figure(summary: Summary) -> Figure | None:
     styles = looks(summary.variants)
-    rows = [(f"{x.variant} > {x.baseline}", x.probability, styles[x.variant]) for x in improvements(summary)]
+    rows = [
+        (f"{wrapped(x.variant)} > {wrapped(x.baseline)}", x.probability, styles[x.variant])
+        for x in improvements(summary)
+    ]
     if not rows:
         return None
     figure, panel = _estimates_figure(rows, "Probability of improvement")

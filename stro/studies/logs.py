@@ -33,7 +33,7 @@ def _columns(path: Path, lines: list[str], kinds: dict[str, Any]) -> np.ndarray:
     names = [name.strip('" ') for name in header.split(",")]
     if missing := [name for name in kinds if name not in names]:
         raise InputError(f"{path} has no column {missing[0]!r} in its header, which should be separated by commas.")
-    if rows and (rows[-1].count(",") < len(names) - 1 or rows[-1].endswith(",")):
+    if rows and (rows[-1].count(",") < len(names) - 1 or (rows[-1].endswith(",") and names[-1] in kinds)):
         rows.pop()  # still being written, or cut short by a crash
     # Decimal commas would shift every number. A Monitor's extra columns may hold commas, in quotes.
     if odd := next((row for row in rows if row.count(",") >= len(names) and '"' not in row), None):
@@ -42,7 +42,8 @@ def _columns(path: Path, lines: list[str], kinds: dict[str, Any]) -> np.ndarray:
     if not rows:
         return np.empty(0, dtype)
     try:
-        return np.loadtxt(rows, dtype, delimiter=",", quotechar='"', usecols=[*map(names.index, kinds)], ndmin=1)
+        wanted = [names.index(name) for name in kinds]
+        return np.loadtxt(rows, dtype, comments=None, delimiter=",", quotechar='"', usecols=wanted, ndmin=1)
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from stro.errors import InputError
 from stro.runs.folder import RunFolder
 from stro.studies.curves import Axis, Curve, learning_curve
 from stro.studies.drawing import AXIS_LABELS, Series, curves_figure, figure_path, looks, save_figure, styled, wrapped
+from stro.studies.folder import StudyFolder
 from stro.studies.logs import SettingsReader, read_episodes, read_monitors
 
 Source = str | os.PathLike[str]
@@ -47,13 +49,19 @@ def _is_run(path: Path) -> bool:
     return folder.is_run and (folder.info_file.exists() or not any(path.glob(MONITOR)))
 
 
-def _read_run(path: Path, read_settings: SettingsReader) -> _Run:
+def _variant_names(study: Path) -> dict[Path, str]:
+    folder = StudyFolder(study)
+    entries = folder.read_manifest().runs if folder.manifest_file.is_file() else []
+    return {study / entry.path.parent: entry.variant for entry in entries}
+
+
+def _read_run(path: Path, read_settings: SettingsReader, variant_names: Callable[[Path], dict[Path, str]]) -> _Run:
     folder = RunFolder(path)
     settings, info = read_settings(folder), folder.read_info()
     curve = learning_curve(read_episodes(folder), info.steps, info.seconds)
     own = {key: value for key, value in settings.items() if key not in INCIDENTAL}
-    in_study = (path.resolve().parent.parent.parent / "study.json").is_file()
-    name = path.resolve().parent.name if in_study else settings["algo"].upper()
+    cell = path.resolve().parent
+    name = variant_names(cell.parent.parent).get(cell, settings["algo"].upper())
     return _Run(path, settings["env"], name, curve, info.status, own)
 
 
@@ -107,7 +115,8 @@ def plot_runs(sources: Source | Iterable[Source], out: Source, axis: Axis = "ste
         paths |= {path.resolve(): path for path in found}
     if not paths:
         raise InputError("Name at least one run folder or Monitor file.")
-    runs = [_read_run(path, read_settings) if _is_run(path) else _read_monitor(path) for path in paths.values()]
+    names = cache(_variant_names)
+    runs = [_read_run(path, read_settings, names) if _is_run(path) else _read_monitor(path) for path in paths.values()]
     labels = _labels(runs)
     groups: dict[str, dict[str, list[_Run]]] = {run.env: {} for run in runs}
     for run, label in zip(runs, labels, strict=True):

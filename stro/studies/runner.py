@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,9 @@ def serve() -> None:
     for line in sys.stdin:
         if not (FORKS and (child := os.fork())):
             os._exit(_run(json.loads(line)))
-        print(f"\n{ANSWER}{os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}")
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        with suppress(BrokenPipeError):  # the study's process has died
+            print(f"\n{ANSWER}{status}")
     os._exit(0)  # unloading torch takes a second
 
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.monitor import Monitor
 from stro.errors import InputError
 from stro.studies import plots
 from stro.studies.logs import read_episodes, read_monitors
-from tests.studies.synthetic import write_run
+from tests.studies.synthetic import write_run, write_study
 
 MONITOR = '#{"t_start": %s, "env_id": "Toy-v0"}\nr,l,t\n'
 
@@ -54,6 +54,11 @@ def test_different_settings_are_not_averaged(tmp_path, drawn):
     assert drawn(tmp_path)[1] == ["STRO, gamma=0.9 (n = 1)", "STRO, gamma=0.8 (n = 1)", "PPO (n = 1)"]
 
 
+def test_the_runs_of_a_study_keep_their_names(tmp_path, drawn):
+    write_study(tmp_path, {("A-v0", "no test (a/b)"): [1, 2], ("A-v0", "PPO"): [1]})
+    assert drawn(tmp_path / "A-v0")[1] == ["PPO (n = 1)", "no test (a/b) (n = 2)"]
+
+
 def test_real_monitor_files(tmp_path, drawn):
     for seed in range(2):
         with Monitor(gym.make("CartPole-v1"), str(tmp_path / f"ppo_{seed}" / "0")) as env:
@@ -69,7 +74,7 @@ def test_real_monitor_files(tmp_path, drawn):
 
 def test_monitors_of_one_run_merge_in_time_however_they_were_saved(tmp_path):
     first, second = tmp_path / "0.monitor.csv", tmp_path / "1.monitor.csv"
-    first.write_text(MONITOR % 100 + "1,10,1\n3,30,5")
+    first.write_text((MONITOR % 100).replace("l,t", "l,t,") + "1,10,1,\n3,30,5,")
     second.write_bytes((MONITOR % 102 + "2,20,1\n\n9,").replace("\n", "\r\n").encode("utf-8-sig"))
     assert np.array(read_monitors([first, second])[1]).tolist() == [[10, 30, 60], [1, 2, 3], [1, 3, 5]]
 
@@ -84,7 +89,7 @@ def test_a_row_that_is_being_written_is_left_out(tmp_path):
     ("text", "message"),
     [
         ("a,b\n1,2\n", "not a Monitor file"),
-        (MONITOR % 1 + "x,1,1\n", "damaged"),
+        (MONITOR % 1 + "#N/A,1,1\n", "damaged"),
         (MONITOR % 1 + "nan,1,1\n", "not finite"),
         (MONITOR % 1 + "1,5,10,0,5\n", "damaged"),
         ((MONITOR % 1).replace("r,l,t", "r;l;t"), "separated by commas"),
