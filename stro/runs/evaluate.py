@@ -1,11 +1,12 @@
 """Play whole episodes with a fixed policy."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -19,6 +20,7 @@ from stro.errors import InputError
 from stro.runs.config import RunConfig
 from stro.runs.folder import RunFolder
 from stro.simulation.atari import AtariVecEnv
+from stro.simulation.checks import require_finite
 from stro.simulation.registry import is_atari, make_env
 from stro.simulation.seeds import EVALUATION, derive_seeds
 from stro.simulation.vector import LeanVecEnv
@@ -53,7 +55,7 @@ def default_cap(spec: EnvSpec) -> int:
 
 
 @contextmanager
-def _own_randomness(seed: int) -> Iterator[None]:
+def own_randomness(seed: int) -> Iterator[None]:
     """An evaluation repeats exactly, and leaves the training run around it as it was."""
     before = random_state()
     set_random_seed(derive_seeds(seed, 1, EVALUATION)[0])
@@ -63,8 +65,17 @@ def _own_randomness(seed: int) -> Iterator[None]:
         set_random_state(before)
 
 
-def _make_envs(spec: EnvSpec, count: int) -> VecEnv:
+def playing_envs(spec: EnvSpec, count: int) -> VecEnv:
+    """Environments with raw rewards and whole episodes."""
     return AtariVecEnv(spec, count, training=False) if is_atari(spec) else LeanVecEnv(partial(make_env, spec), count)
+
+
+def checked_observations(model: STRO, observations: Any, steps_before: int) -> Any:
+    """A batch in the policy's spaces. A NaN is reported here, as torch would fail on it without naming the cause."""
+    inner = model.adapter.observation(observations)
+    as_rollout = {key: part[None] for key, part in inner.items()} if isinstance(inner, dict) else inner[None]
+    require_finite("observation", as_rollout, steps_before)
+    return inner
 
 
 def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, result: Evaluation) -> None:
@@ -73,8 +84,10 @@ def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, 
     returns, lengths, playing = np.zeros(len(seeds)), np.zeros(len(seeds), int), np.ones(len(seeds), bool)
     if model.use_sde and not deterministic:
         model.policy.reset_noise(len(seeds))
-    for _ in range(result.max_steps):
+    for step in range(result.max_steps):
+        checked_observations(model, observations, (step - 1) * len(seeds))
         observations, rewards, dones, infos = env.step(model.predict(observations, deterministic=deterministic)[0])
+        require_finite("reward", rewards[None], step * len(seeds))
         returns[playing] += rewards[playing]
         lengths += playing
         for i in np.flatnonzero(dones & playing):
@@ -93,13 +106,14 @@ def evaluate(
     seed: int = 0,
     deterministic: bool = True,
     max_steps: int | None = None,
+    first_envs: Callable[[EnvSpec, int], VecEnv] = playing_envs,
 ) -> Evaluation:
-    """Each episode starts from a seed of its own, which training never uses."""
+    """Each episode starts from a seed of its own, which training never uses. `first_envs` makes the first wave."""
     result, seeds = Evaluation(max_steps or default_cap(spec)), derive_seeds(seed, episodes, EVALUATION)
-    with _own_randomness(seed), threads(1):
+    with own_randomness(seed), threads(1):
         for start in range(0, episodes, WAVE):
             wave = seeds[start : start + WAVE]
-            with closing(_make_envs(spec, len(wave))) as env:
+            with closing((playing_envs if start else first_envs)(spec, len(wave))) as env:
                 _play_wave(model, env, wave, deterministic, result)
     return result
 
