@@ -24,7 +24,7 @@ from stro.agent.heads import Heads
 from stro.agent.learner import Learner
 from stro.agent.model_file import located, read_model, save_model
 from stro.agent.policies import POLICIES, MlpPolicy, equip, policy_arguments
-from stro.agent.resources import checked_device, faster_device, threads
+from stro.agent.resources import checked_device, faster_device, threads, torch_threads
 from stro.agent.rollout import CallbackLocals, Rollout
 from stro.agent.settings import StroSettings, validated
 from stro.agent.update import Update, Verdict
@@ -179,7 +179,9 @@ class STRO(OnPolicyAlgorithm):
         self._fresh, rollout_buffer.buffer_size = None, n_rollout_steps
         callback.on_rollout_start()
         self.policy.set_training_mode(False)
-        self._fresh = Rollout(self, learner.heads, self.rng, env, rollout_buffer).run(callback, learner.recover)
+        # Between a step's small passes, idle torch threads would spin on the cores that the simulator needs.
+        with torch_threads(1 if learner.heads.own_cnn else torch.get_num_threads()):
+            self._fresh = Rollout(self, learner.heads, self.rng, env, rollout_buffer).run(callback, learner.recover)
         self._collect_seconds = time.perf_counter() - began
         return self._fresh is not None
 
@@ -194,7 +196,7 @@ class STRO(OnPolicyAlgorithm):
         learner.mu = self.mu
         try:
             update = learner.judge(batch)
-            learner.propose(self._annealing())
+            learner.propose(self._progress())
         except BaseException:
             learner.heads.restore(learner.incumbent)
             learner.forget()
@@ -205,12 +207,13 @@ class STRO(OnPolicyAlgorithm):
         self.logger.record("time/collect_seconds", self._collect_seconds)
         self.logger.record("time/update_seconds", time.perf_counter() - began)
 
-    def _annealing(self) -> float:
+    def _progress(self) -> float:
+        """From 0 to 1, as it stood when the last rollout began."""
         start, end = (
             (0, self.anneal_until) if self.anneal_until else (self._num_timesteps_at_start, self._total_timesteps)
         )
         done = (self.num_timesteps - self.n_steps * self.n_envs - start) / max(end - start, 1)
-        return 1 - self.settings.anneal * min(max(done, 0.0), 1.0)
+        return min(max(done, 0.0), 1.0)
 
     def _record(self, update: Update) -> None:
         self.last_update = update

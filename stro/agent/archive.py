@@ -67,7 +67,7 @@ def _decode(node: Any, archive: zipfile.ZipFile, unread: set[str], device: torch
             array = np.frombuffer(archive.read(name), node["dtype"]).reshape(node["shape"]).copy()
             return array if "array" in node else array[()]
         case dict():
-            raise KeyError(f"unknown entry {str(node):.40}")
+            raise KeyError(f"unknown entry {node!s:.40}")
     return node
 
 

@@ -6,18 +6,20 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from stro.agent.algorithm import STRO
-from stro.agent.layers import SmallCnn
+from stro.agent.layers import SmallCnn, small_cnns, take_backgrounds
 from stro.agent.policies import LOG_STD, LOG_STD_SDE, POLICIES, action_frame, policy_arguments, policy_name
 from stro.agent.resources import checked_device, faster_device, threads
 from stro.agent.settings import BaselineSettings, PpoSettings, Settings
 from stro.simulation.adapted import adapt
 from stro.simulation.checks import CheckedVecEnv
 from stro.simulation.spaces import has_images, is_image
+from stro.trust_region.network import each
 
 # What the constructors take under the same name, besides each algorithm's own settings.
 SHARED_ARGUMENTS = {"n_steps", "gamma", "gae_lambda", "use_sde", "sde_sample_freq"}
@@ -66,6 +68,21 @@ def make_baseline(settings: BaselineSettings, raw_env: VecEnv, seed: int, device
         return algorithm(name, env, policy_kwargs=policy_kwargs, seed=seed, device=chosen, **arguments)
 
 
+class TakeBackgrounds(BaseCallback):
+    """Centres a baseline's images on its first rollout, as STRO centres its own."""
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        model: Any = self.model
+        if any(cnn.is_blank for cnn in small_cnns(model.policy)):
+            frames = each(
+                lambda x: torch.as_tensor(x).flatten(0, 1).to(model.device), model.rollout_buffer.observations
+            )
+            take_backgrounds(model.policy, frames)
+
+
 class PortableCopy:
     """A baseline's policy as a STRO model, with VecNormalize's statistics inside. So every run has one model format."""
 
@@ -78,7 +95,7 @@ class PortableCopy:
             name,
             baseline.env,
             preset="general",
-            policy_kwargs=baseline.policy_kwargs,
+            policy_kwargs=baseline.policy_kwargs | {"relu_critic": False},
             normalize=settings.normalize,
             device="cpu",
             **shared,

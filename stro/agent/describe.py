@@ -76,6 +76,8 @@ def _descendants(base: type) -> Iterator[type]:
 def _imported_class(base: type, name: str, module: str) -> type | None:
     """Search the classes that the program has defined or imported. Nothing is imported for the file's sake."""
     namesakes = [found for found in dict.fromkeys(_descendants(base)) if found.__qualname__ == name]
+    # torch.export leaves behind subclasses that copy their parent's name.
+    namesakes = [found for found in namesakes if set(found.__bases__).isdisjoint(namesakes)]
     exact = [found for found in namesakes if found.__module__ == module]
     # A script's class is in __main__ when it runs, and in the script's module when another program imports it.
     moved = [

@@ -15,8 +15,8 @@ from stro.simulation.adapted import AdaptedVecEnv, adapt
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env
 from stro.simulation.registry import find_spec
-from stro.simulation.spaces import SpaceAdapter, has_images
-from stro.simulation.survey import survey
+from stro.simulation.spaces import SpaceAdapter
+from stro.simulation.survey import survey, task_of
 from stro.simulation.vector import LeanVecEnv
 
 
@@ -27,7 +27,7 @@ def from_id(
     facts = survey(spec)
     if "n_steps" in given:
         given = {"n_envs": 1, **given}  # as in PPO, where an id makes one environment
-    settings = resolve("stro", given, preset, spec.name, has_images(facts.observation_space))
+    settings = resolve("stro", given, preset, facts.task)
     check_rollout_memory(settings, facts.observation_space)
     cores = cores or useful_cores(spec, settings.n_envs)
     return make_vec_env(spec, settings.n_envs, cores, facts.render_mode), settings
@@ -37,8 +37,8 @@ def settings_for(env: VecEnv, given: Mapping[str, Any], preset: str) -> StroSett
     if given.get("n_envs", env.num_envs) != env.num_envs:
         raise InputError(f"n_envs is {given['n_envs']}, but env holds {env.num_envs}. n_envs goes with an id.")
     spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
-    name = spec.name if isinstance(spec, EnvSpec) else None
-    settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, name, has_images(env.observation_space))
+    task = task_of(spec if isinstance(spec, EnvSpec) else None, env.observation_space, env.action_space)
+    settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, task)
     check_rollout_memory(settings, env.observation_space)
     return settings
 

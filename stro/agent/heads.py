@@ -8,9 +8,9 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_obs_shape, preprocess_obs
-from torch import Tensor, nn
+from torch import Tensor
 
-from stro.agent.layers import Normalizer, Rescale, SmallCnn
+from stro.agent.layers import Normalizer, Rescale, SmallCnn, small_cnns
 from stro.simulation.spaces import has_images, is_image
 from stro.trust_region.families import Bernoulli, Categorical, Family, Gaussian
 from stro.trust_region.network import Inputs, Network, parameters_behind
@@ -59,6 +59,7 @@ class Heads:
         self.critic = None if self.shared else Network(self._unit_values, policy, valuing, example, chunk)
         # Everything that a roll-back restores.
         self.behaviour: list[Tensor] = [*moved, *self.normalizer.buffers()]
+        self.behaviour += [buffer for cnn in small_cnns(policy) for buffer in cnn.buffers()]
 
     def _layout(self) -> list[tuple[int, bool]]:
         return [(id(p), p.requires_grad) for p in self.policy.parameters()]
@@ -80,11 +81,9 @@ class Heads:
         tensor = tensor.to(self.device, torch.float32 if tensor.is_floating_point() else None)
         return tensor.contiguous(memory_format=torch.channels_last) if self.own_cnn else tensor
 
-    def _features(self, observations: Any, extractor: nn.Module) -> Tensor:
+    def _features(self, observations: Any, extractor: Any) -> Tensor:
         if self._half:
-            # The heads stay in float32, where the KL is measured.
-            with torch.autocast("cpu"):
-                return extractor(observations.bfloat16().mul_(1 / 255)).float()
+            return extractor.forward_bytes(observations)  # the heads, which set the KL, stay in float32
         return extractor(preprocess_obs(observations, self.space, self.policy.normalize_images))
 
     def latent(self, observations: Inputs) -> Tensor:

@@ -9,12 +9,15 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from stro.simulation.spaces import is_image
-from stro.trust_region.network import Inputs
+from stro.trust_region.network import Inputs, take
 
 CLIP = 10.0
 EPSILON = 1e-8
 # The three strided convolutions need at least this many pixels a side.
 MIN_STRIDED_SIDE = 36
+# What moves in a game is small and faint beside the background, so it is amplified once that is taken off.
+IMAGE_GAIN = 4.0
+BACKGROUND_FRAMES = 256
 
 
 class QuickTanh(nn.Tanh):
@@ -95,7 +98,13 @@ class Rescale(nn.Module):
 
 
 class SmallCnn(BaseFeaturesExtractor):
-    """The Nature CNN at half its width, with a last convolution of 32 channels. Small images get small kernels."""
+    """The Nature CNN at half its width, with a last convolution of 32 channels. Small images get small kernels.
+
+    After `take_backgrounds`, it sees each image less the mean image.
+    """
+
+    shift: Tensor
+    gain: Tensor
 
     def __init__(self, observation_space: spaces.Box, features_dim: int = 256, normalized_image: bool = False) -> None:
         super().__init__(observation_space, features_dim)
@@ -111,9 +120,42 @@ class SmallCnn(BaseFeaturesExtractor):
         with torch.no_grad():
             size = self.cnn(torch.zeros(1, *observation_space.shape)).shape[1]
         self.linear = nn.Sequential(nn.Linear(size, features_dim), nn.ReLU(inplace=True))
+        self.register_buffer("shift", torch.zeros(1, *observation_space.shape))
+        self.register_buffer("gain", torch.ones(()))
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self.gain == 1)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.linear(self.cnn(observations))
+        return self.linear(self.cnn(torch.addcmul(self.shift, observations, self.gain)))
+
+    def forward_bytes(self, frames: Tensor) -> Tensor:
+        """The same from raw frames, in bfloat16 on the CPU, with two passes over the pixels in place of five."""
+        pixels = frames.bfloat16()
+        torch.add(self.shift.bfloat16(), pixels, alpha=float(self.gain) / 255, out=pixels)
+        with torch.autocast("cpu"):
+            return self.linear(self.cnn(pixels)).float()
+
+
+def small_cnns(policy: nn.Module) -> list[SmallCnn]:
+    return [module for module in policy.modules() if isinstance(module, SmallCnn)]
+
+
+@torch.no_grad()
+def take_backgrounds(policy: Any, observations: Inputs) -> None:
+    """Give each blank `SmallCnn` of an SB3 policy the mean of its images among `observations`."""
+
+    def take_background(cnn: SmallCnn, arguments: tuple[Tensor]) -> None:
+        cnn.gain.fill_(IMAGE_GAIN)
+        cnn.shift.copy_(-IMAGE_GAIN * arguments[0].mean(0))
+
+    handles = [cnn.register_forward_pre_hook(take_background) for cnn in small_cnns(policy) if cnn.is_blank]
+    if handles:
+        # The later rows, since a stack of frames starts out padded with black.
+        policy.extract_features(take(observations, slice(-BACKGROUND_FRAMES, None)))
+    for handle in handles:
+        handle.remove()
 
 
 class SmallCombined(BaseFeaturesExtractor):

@@ -33,6 +33,8 @@ class Learner:
 
     def configure(self, settings: StroSettings) -> None:
         self.settings = self.proposer.settings = settings
+        if self.proposer.critic:
+            self.proposer.critic.settings = settings
 
     def forget(self) -> None:
         """Take the policy's present weights as the incumbent, with no history."""
@@ -42,8 +44,8 @@ class Learner:
         self.pool: list[Batch] = []  # the incumbent's own rollout, then those of the trials rejected since
         self.best: Rejected | None = None
 
-    def propose(self, annealing: float) -> None:
-        self.pending = self.proposer.propose(self.pool, self.mu * annealing)
+    def propose(self, progress: float) -> None:
+        self.pending = self.proposer.propose(self.pool, self.mu, progress)
         if self.pending.verdict == Verdict.SKIPPED:
             self.heads.restore(self.incumbent)
         else:
@@ -78,6 +80,8 @@ class Learner:
             self.forget()
             batch.outputs = heads.actor.outputs(batch.observations)
         update = replace(self.pending, **self._diagnostics(batch))
+        if self.proposer.critic:
+            self.proposer.critic.replay.add(batch)
         if self.trial is None:
             self.proposer.take_first_statistics(batch)
             self._adopt(heads.snapshot(), batch)
@@ -129,8 +133,8 @@ class Learner:
                 self._adopt(self.best.weights, self.best.batch)
             else:
                 del self.pool[1]
-        for batch in self.pool:
-            batch.revalue(self.heads)  # the critic has moved since these were played
+        if self.heads.shared:
+            self.pool[-1].revalue(self.heads)  # the trial's critic has gone with the trial
         return verdict
 
     def state_dict(self) -> dict[str, Any]:

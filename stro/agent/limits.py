@@ -17,9 +17,11 @@ def check_rollout_memory(settings: Settings, observation_space: spaces.Space) ->
     sample = SAMPLE_OVERHEAD + sum(int(np.prod(leaf.shape or ())) * np.dtype(leaf.dtype).itemsize for leaf in arrays)
     # A streak of rejections keeps its rollouts, and joins them for each step.
     copies = 2 * settings.max_rejections + 2 if isinstance(settings, StroSettings) else 2
-    need, memory = settings.n_envs * settings.n_steps * sample * copies, psutil.virtual_memory().total
+    window = settings.critic_window if isinstance(settings, StroSettings) else 0
+    need, memory = (settings.n_envs * settings.n_steps * copies + 2 * window) * sample, psutil.virtual_memory().total
     if need > memory:
         raise InputError(
             f"Rollouts of n_envs={settings.n_envs} by n_steps={settings.n_steps} need {need / 2**30:,.0f} GiB, "
-            f"and this machine has {memory / 2**30:.0f} GiB. Lower n_steps or n_envs."
+            f"and this machine has {memory / 2**30:.0f} GiB. "
+            f"Lower n_steps or n_envs{', or critic_window' * bool(window)}."
         )

@@ -20,6 +20,8 @@ LOG_STD = -0.7
 LOG_STD_SDE = -2.0
 # Wider bounds are taken to mean "unbounded", and say nothing of the actions' scale.
 MAX_HALF_RANGE = 1000.0
+# With more inputs than this, the actor's first layer starts smaller.
+FULL_GAIN_INPUTS = 32
 
 
 def action_frame(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +43,10 @@ def equip(policy: ActorCriticPolicy, normalize: bool) -> None:
 
 
 class MlpPolicy(ActorCriticPolicy):
-    """Takes the arguments of SB3's policy. Continuous actions start in the middle of their range."""
+    """Takes the arguments of SB3's policy. Continuous actions start in the middle of their range.
+
+    Unless `activation_fn` is given, the actor uses tanh and the critic ReLU.
+    """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
 
@@ -51,6 +56,7 @@ class MlpPolicy(ActorCriticPolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         normalize: bool | None = None,
+        relu_critic: bool | None = None,
         **kwargs: Any,
     ) -> None:
         extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
@@ -59,6 +65,7 @@ class MlpPolicy(ActorCriticPolicy):
             normalize = normalize or False
         if extractor is SmallCnn and kwargs.get("net_arch") is None:
             kwargs["net_arch"] = []
+        own_activation = "activation_fn" not in kwargs
         if kwargs.get("activation_fn", nn.Tanh) is nn.Tanh:
             kwargs["activation_fn"] = QuickTanh
         own_noise = "log_std_init" not in kwargs
@@ -66,6 +73,10 @@ class MlpPolicy(ActorCriticPolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
         self.normalize = extractor in PLAIN_EXTRACTORS if normalize is None else normalize
         equip(self, self.normalize)
+        self.relu_critic = own_activation if relu_critic is None else relu_critic
+        if self.relu_critic:
+            for i in range(1, len(self.mlp_extractor.value_net), 2):
+                self.mlp_extractor.value_net[i] = nn.ReLU()
         self._start_blank()
         if isinstance(action_space, spaces.Box) and not self.squash_output:
             centre, half = (torch.tensor(part, dtype=torch.float32) for part in action_frame(action_space))
@@ -82,9 +93,15 @@ class MlpPolicy(ActorCriticPolicy):
         shared = self.share_features_extractor and any(True for _ in self.features_extractor.parameters())
         self.value_net.weight.data *= 0.01 if shared else 0.0
         self.value_net.bias.data.zero_()
+        # Small first layers start out nearly linear, and leave room for what the data puts there.
+        actor, critic = self.mlp_extractor.policy_net, self.mlp_extractor.value_net
+        if len(actor) and not shared:
+            actor[0].weight.data *= min(1, (FULL_GAIN_INPUTS / self.features_dim) ** 0.5)  # type: ignore[operator]
+        if len(critic) and not shared:
+            critic[0].weight.data *= 0.1  # type: ignore[operator]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        extra = {"normalize": self.normalize, "share_features_extractor": self.share_features_extractor}
+        extra = {name: getattr(self, name) for name in ("normalize", "relu_critic", "share_features_extractor")}
         return super()._get_constructor_parameters() | extra
 
 

@@ -5,20 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from stro.agent.batch import Batch
+from stro.agent.critic import Critic
 from stro.agent.heads import Heads
+from stro.agent.layers import small_cnns, take_backgrounds
+from stro.agent.policies import action_frame
 from stro.agent.settings import StroSettings
 from stro.agent.update import Update, Verdict
-from stro.trust_region.network import Inputs, join
-from stro.trust_region.regression import Regression
+from stro.trust_region.families import Gaussian
+from stro.trust_region.network import join
 from stro.trust_region.subproblem import Step, Subproblem
-from stro.trust_region.surrogate import Surrogate, ValueTerm
+from stro.trust_region.surrogate import BoundsTerm, Surrogate, ValueTerm
 
 MAX_WEIGHT = 2.0
 # New observation statistics change the policy too. They may use this share of the last radius.
 DRIFT_SHARE = 0.25
+# Once they rest on many rollouts, a share of the later ones keeps them current. The interval is a prime, so as not
+# to fall into step with the phases of the episodes.
+EARLY_UPDATES, STATISTICS_INTERVAL = 30, 3
 # A policy that the first statistics change by less than this KL has learnt nothing that they could spoil.
 BLANK_KL = 0.05
 # With a shared value, advantages are scaled by a running spread of at least this share of the largest reward,
@@ -39,29 +46,49 @@ class Proposer:
         self.heads, self.settings = heads, settings
         log_std = heads.log_std if heads.log_std is not None and heads.log_std.requires_grad else None
         self.subproblem = Subproblem(heads.actor, log_std, settings, rng)
-        self.regression = heads.critic and Regression(heads.critic, settings, rng)
+        trainable = heads.critic and heads.critic.parameters
+        self.critic = Critic(heads, heads.critic, settings, rng) if heads.critic and trainable else None
+        if isinstance(space := heads.policy.action_space, spaces.Box):
+            parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
+            self._range = [torch.tensor(part, dtype=torch.float32, device=heads.device) for part in parts]
         self.last_radius = 0.0
         self.spread, self.largest_reward, self.value_weight = 0.0, 0.0, 0.1  # for a shared value
 
     def take_first_statistics(self, batch: Batch) -> None:
         """Standardising for the first time is part of a blank policy's initialisation, not a step."""
-        heads = self.heads
+        heads, before = self.heads, self.heads.snapshot()
         if heads.normalizer.keys and heads.normalizer.unused:
-            self._absorb(batch, BLANK_KL, fractions=[1.0])
+            heads.normalizer.absorb(batch.observations)
+        elif not any(cnn.is_blank for cnn in small_cnns(heads.policy)):
+            return
+        take_backgrounds(heads.policy, batch.observations)
+        outputs = heads.actor.outputs(batch.observations)
+        if not float(heads.family.kl(batch.outputs, outputs).mean()) <= BLANK_KL:
+            heads.restore(before)
+        elif heads.shared:
+            batch.outputs[:, -1] = outputs[:, -1]
+            batch.revalue(heads)
 
-    def propose(self, pool: Sequence[Batch], mu: float) -> Update:
+    def propose(self, pool: Sequence[Batch], mu: float, progress: float) -> Update:
         """Move the policy to a trial. `pool` is the incumbent's own rollout, then those of rejected trials."""
         heads, settings = self.heads, self.settings
-        estimates, observations = self._estimate(pool), join([batch.observations for batch in pool])
-        drift = self._absorb(pool[0], DRIFT_SHARE * self.last_radius) if heads.normalizer.keys else 0.0
-        surrogate, spread = self._surrogate(pool, observations, estimates)
-        newest = slice(len(surrogate) - len(pool[-1].actions), None)
-        step = self.subproblem.solve(surrogate, lambda norm: settings.fixed_radius or mu * norm, newest)
+        mu *= 1 - settings.anneal * progress
+        solves = self.subproblem.solves
+        due = heads.normalizer.keys and (solves < EARLY_UPDATES or solves % STATISTICS_INTERVAL == 0)
+        drift = self._absorb(pool[0], DRIFT_SHARE * self.last_radius) if due else 0.0
+        if self.critic:
+            self.critic.fit()
+            for batch in pool:
+                batch.revalue(heads)
+        surrogate, spread = self._surrogate(pool)
+        step = self.subproblem.solve(
+            surrogate,
+            lambda norm: settings.fixed_radius or mu * norm,
+            newest=slice(len(surrogate) - len(pool[-1].actions), None),
+        )
         self.last_radius = step.radius
         if heads.shared:
             self._balance_value(step)
-        elif heads.critic and heads.critic.parameters:
-            self._fit_critic(pool, observations, estimates.targets)
         return Update(
             radius=step.radius,
             kl=step.kl,
@@ -86,10 +113,10 @@ class Proposer:
             parts.append((weights, advantages, batch.values + weights.clamp(max=1) * advantages))
         return Estimates(*(torch.cat(column).flatten() for column in zip(*parts, strict=True)))
 
-    def _absorb(self, batch: Batch, limit: float, fractions: Sequence[float] = (1.0, 0.2, 0.02)) -> float:
+    def _absorb(self, batch: Batch, limit: float) -> float:
         """Move the observation statistics towards the batch's, as far as a KL of `limit` allows. Returns the KL."""
         heads, before = self.heads, self.heads.snapshot()
-        for fraction in fractions:
+        for fraction in (1.0, 0.2, 0.02):
             heads.normalizer.absorb(batch.observations, fraction)
             drift = float(heads.family.kl(batch.outputs, heads.actor.outputs(batch.observations)).mean())
             if drift <= limit:
@@ -97,8 +124,9 @@ class Proposer:
             heads.restore(before)
         return 0.0
 
-    def _surrogate(self, pool: Sequence[Batch], observations: Inputs, estimates: Estimates) -> tuple[Surrogate, float]:
+    def _surrogate(self, pool: Sequence[Batch]) -> tuple[Surrogate, float]:
         """The surrogate, and the factor that takes its gains back to the rewards' units."""
+        estimates = self._estimate(pool)
         weights = estimates.weights.clamp(max=MAX_WEIGHT)
         weights /= weights.mean()
         centred = estimates.advantages - (weights * estimates.advantages).mean()
@@ -111,9 +139,21 @@ class Proposer:
             value = ValueTerm(estimates.targets, spread, self.value_weight, self.settings.value_radius)
         actions, reference = torch.cat([b.actions for b in pool]), torch.cat([b.outputs for b in pool])
         signal = weights * centred / spread
-        return Surrogate(
-            self.heads.family, observations, actions, signal, reference, self.settings.ent_coef, value
-        ), spread
+        inputs, terms = (
+            join([batch.observations for batch in pool]),
+            (self.settings.ent_coef, value, self._bounds(reference)),
+        )
+        return Surrogate(self.heads.family, inputs, actions, signal, reference, *terms), spread
+
+    def _bounds(self, reference: Tensor) -> BoundsTerm | None:
+        policy, family = self.heads.policy, self.heads.family
+        if not (isinstance(family, Gaussian) and self.settings.bounds_pull) or policy.squash_output:
+            return None
+        low, high, half = self._range
+        mean, log_std = family.split(reference)
+        if ((low <= mean) & (mean <= high)).all():
+            return None
+        return BoundsTerm(low, high, self.settings.bounds_pull / (half * log_std.mean(0).exp()))
 
     def _balance_value(self, step: Step) -> None:
         """Weigh the value's error so that policy and value each use their own radius."""
@@ -121,39 +161,19 @@ class Proposer:
             imbalance = (self.settings.value_radius / step.value_move) / (step.radius / step.kl)
             self.value_weight = float(np.clip(self.value_weight * np.clip(imbalance, 0.1, 10) ** 0.1, 1e-3, 10))
 
-    def _fit_critic(self, pool: Sequence[Batch], observations: Inputs, targets: Tensor) -> None:
-        assert self.regression
-        for round_ in range(self.settings.critic_rounds):
-            if round_:
-                for batch in pool:
-                    batch.revalue(self.heads)
-                targets = self._estimate(pool).targets
-            self.regression.fit(observations, targets[:, None] / self._rescale_value(targets))
-
-    @torch.no_grad()
-    def _rescale_value(self, targets: Tensor) -> Tensor:
-        """Follow the size of the targets with the critic's scale, and leave its values as they are."""
-        assert self.regression
-        scale, size = self.heads.value_scale.scale, float(targets.double().square().mean().sqrt())
-        if 1e-12 < size < 1e30:
-            blank = not self.heads.policy.value_net.weight.any()
-            new = size if blank else 0.9 * float(scale) + 0.1 * size
-            for parameter in self.heads.policy.value_net.parameters():
-                parameter *= float(scale) / new
-            scale.fill_(new)
-        return scale
-
     def state_dict(self) -> dict[str, Any]:
+        solver = self.subproblem
         return {
             "numbers": [self.last_radius, self.spread, self.largest_reward, self.value_weight],
-            "calibration": self.subproblem.calibration,
-            "actor": self.subproblem.kfac.state_dict(),
-            "critic": self.regression and self.regression.kfac.state_dict(),
+            "subproblem": [solver.calibration, solver.solves],
+            "kfac": solver.kfac.state_dict(),
+            "critic": self.critic and self.critic.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        solver = self.subproblem
         self.last_radius, self.spread, self.largest_reward, self.value_weight = state["numbers"]
-        self.subproblem.calibration = state["calibration"]
-        self.subproblem.kfac.load_state_dict(state["actor"])
-        if self.regression:
-            self.regression.kfac.load_state_dict(state["critic"])
+        solver.calibration, solver.solves = state["subproblem"]
+        solver.kfac.load_state_dict(state["kfac"])
+        if self.critic:
+            self.critic.load_state_dict(state["critic"])

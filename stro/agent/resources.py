@@ -12,7 +12,7 @@ from stro.errors import InputError
 from stro.simulation.spaces import has_images
 
 # Below this many weights, launching a GPU's kernels takes longer than the CPU takes for the arithmetic.
-MIN_GPU_WEIGHTS = 200_000
+MIN_GPU_WEIGHTS = 60_000
 
 
 def checked_device(name: torch.device | str) -> torch.device:
@@ -39,12 +39,17 @@ def _pools() -> ThreadpoolController:
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Give torch `count` threads and NumPy one, then put the program's own settings back."""
+def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        with _pools().limit(limits=1, user_api="blas"):
-            yield
+        yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Give torch `count` threads and NumPy one, then put the program's own settings back."""
+    with torch_threads(count), _pools().limit(limits=1, user_api="blas"):
+        yield

@@ -18,6 +18,7 @@ from stro.agent.batch import Batch
 from stro.agent.heads import Heads
 from stro.simulation.checks import require_finite
 from stro.simulation.stepping import stepper_for
+from stro.trust_region.network import each
 
 
 class CallbackLocals(dict[str, Any]):
@@ -35,12 +36,6 @@ class CallbackLocals(dict[str, Any]):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
-
-
-def _each(function: Callable[..., Any], *observations: Any) -> Any:
-    if isinstance(observations[0], dict):
-        return {key: function(*(one[key] for one in observations)) for key in observations[0]}
-    return function(*observations)
 
 
 class Rollout:
@@ -126,15 +121,15 @@ class Rollout:
 
     def _check_data(self, n_steps: int) -> None:
         require_finite("reward", self.buffer.rewards[:n_steps], self.steps_before)
-        seen = _each(lambda stored: stored[:n_steps], self.buffer.observations)
+        seen = each(lambda stored: stored[:n_steps], self.buffer.observations)
         require_finite("observation", seen, self.steps_before - self.n_envs)
 
     def _end_episodes(self, step: int, ended: dict[int, dict[str, Any]]) -> None:
         for i, info in ended.items():
             self.dones[step, i] = True
             if info.get("TimeLimit.truncated") and info.get("terminal_observation") is not None:
-                last = _each(np.asarray, info["terminal_observation"])
-                require_finite("observation", _each(lambda x: x[None, None], last), self.model.num_timesteps - 1, i)
+                last = each(np.asarray, info["terminal_observation"])
+                require_finite("observation", each(lambda x: x[None, None], last), self.model.num_timesteps - 1, i)
                 self.truncations[step * self.n_envs + i] = last
 
     def _all_infos(self) -> list[dict[str, Any]]:
@@ -175,7 +170,7 @@ class Rollout:
     def _finish(self, callback: BaseCallback) -> Batch:
         self._check_data(self.n_steps)
         require_finite(
-            "observation", _each(lambda x: x[None], self.model._last_obs), self.model.num_timesteps - self.n_envs
+            "observation", each(lambda x: x[None], self.model._last_obs), self.model.num_timesteps - self.n_envs
         )
         batch = self._batch()
         batch.revalue(self.heads)
@@ -198,14 +193,14 @@ class Rollout:
 
         rows = np.array([*(last_row + running), *self.truncations], np.int64)
         return Batch(
-            observations=heads.tensors(_each(lambda x: x.reshape(-1, *x.shape[2:]), buffer.observations)),
+            observations=heads.tensors(each(lambda x: x.reshape(-1, *x.shape[2:]), buffer.observations)),
             actions=tensor(self.chosen).flatten(0, 1),
             rewards=(rewards := tensor(buffer.rewards)),
             done=tensor(self.dones),
             starts=tensor(buffer.episode_starts[0] > 0),
             edge_rows=tensor(rows),
             edge_observations=heads.tensors(
-                _each(edges, buffer.observations, self.model._last_obs, *self.truncations.values())
+                each(edges, buffer.observations, self.model._last_obs, *self.truncations.values())
             ),
             behaviour=self._log_probs(slice(None)).to(heads.device),
             outputs=tensor(self.actor.outputs).flatten(0, 1),

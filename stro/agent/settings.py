@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from stro.errors import InputError, suggestion
 from stro.presets import preset_values
+from stro.simulation.survey import Task
 from stro.trust_region.options import Count, CriticOptions, Number, Options, Positive, Share, StepOptions
 from stro.trust_region.ratio import RadiusRule
 
@@ -19,12 +20,14 @@ class Settings(Options):
     """What the three algorithms share."""
 
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = Field(8, description="copies of the environment")
-    n_steps: Count = Field(128, description="steps of each copy in one rollout")
+    n_steps: Count = Field(64, description="steps of each copy in one rollout")
     gamma: Share = Field(0.995, description="discount")
-    gae_lambda: Share = Field(0.95, description="GAE's trade of bias against variance")
+    gae_lambda: Share = Field(0.9, description="GAE's trade of bias against variance")
     net_arch: Widths | None = Field(None, description="hidden layers; null is [64, 64], or none after a CNN")
     critic_arch: Widths | None = Field(None, description="the critic's hidden layers; null follows net_arch")
-    activation: Literal["tanh", "relu"] = Field("tanh", description="of the hidden layers")
+    activation: Literal["tanh", "relu"] = Field(
+        "tanh", description="of the hidden layers; STRO's critic always uses relu"
+    )
     cnn: Literal["small", "nature"] = Field("small", description="the network for images")
     ortho_init: bool = Field(True, description="orthogonal initial weights")
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] | None = Field(
@@ -47,11 +50,12 @@ class StroSettings(CriticOptions, StepOptions, Settings):
     mu_min: Positive = Field(0.06, description="least μ")
     mu_max: Positive = Field(0.3, description="greatest μ")
     anneal: Annotated[Number, Field(ge=0, lt=1)] = Field(0.9, description="share of the radius gone by the last step")
+    bounds_pull: NonNegative = Field(0.3, description="pull on a mean that lies outside the action range")
     fixed_radius: Positive | None = Field(None, description="a constant KL radius, in place of μ·‖∇L‖")
     estimator: Literal["paired", "episodes"] = Field("paired", description="how a trial's actual gain is measured")
     ratio_test: bool = Field(True, description="false accepts every finite trial")
     use_sigma: bool = Field(True, description="allow for sampling noise in the ratio")
-    accept_ratio: Number = Field(-0.1, description="β0: the least ratio that is accepted")
+    accept_ratio: Number = Field(-0.2, description="β0: the least ratio that is accepted")
     expand_ratio: Number = Field(0.0, description="β1: the least ratio at which μ grows")
     mu_expand: Annotated[Number, Field(ge=1)] = Field(1.2, description="γ1: μ's factor from β1 up")
     mu_ease: Annotated[Positive, Field(le=1)] = Field(0.8, description="γ2: μ's factor between β0 and β1")
@@ -137,12 +141,10 @@ def validated(kind: type[Model], values: Mapping[str, Any], also_known: Iterable
         raise InputError(" ".join(_explain(problem, kind, also_known) for problem in error.errors()[:4])) from None
 
 
-def resolve(
-    algo: str, given: Mapping[str, Any], preset: str, env_name: str | None, images: bool, also_known: Iterable[str] = ()
-) -> Any:
+def resolve(algo: str, given: Mapping[str, Any], preset: str, task: Task, also_known: Iterable[str] = ()) -> Any:
     """Defaults, then the preset, then `given`. What is not given follows what is."""
     kind = SETTINGS[algo]
-    values = preset_values(preset, algo, env_name, images)
+    values = preset_values(preset, algo, task)
     base = kind.model_validate(values)
     if isinstance(n_envs := given.get("n_envs"), int | float) and 1 <= n_envs <= MAX_ENVS:
         values["n_steps"] = max(round(base.n_envs * base.n_steps / n_envs), min(base.n_steps, 8))

@@ -1,8 +1,8 @@
 """Named sets of settings, as YAML files in this folder.
 
 A file has up to four sections: `all` for every algorithm, then `stro`, `ppo` and `trpo`. The same sections may
-stand under `images`, for observations that hold images, and under `envs: NAME`, for one environment whatever its
-version. Later wins, in that order. `extends` names a preset to start from.
+stand under `when: TRAIT`, for environments with that trait, and under `envs: NAME`, for one environment whatever
+its version. Later wins, in that order. `extends` names a preset to start from.
 """
 
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from stro.errors import InputError, suggestion
+from stro.simulation.survey import Task
 
 
 def preset_names() -> list[str]:
@@ -25,11 +26,12 @@ def _read(name: str) -> dict[str, Any]:
     return YAML(typ="safe").load((files(__name__) / f"{name}.yaml").read_bytes())
 
 
-def preset_values(name: str, algo: str, env_name: str | None, images: bool) -> dict[str, Any]:
+def preset_values(name: str, algo: str, task: Task) -> dict[str, Any]:
     preset = _read(name)
     if algo not in preset.get("only", [algo]):
         raise InputError(f"The preset {name} is for {' and '.join(preset['only'])}, not for {algo}.")
-    values = preset_values(preset["extends"], algo, env_name, images) if "extends" in preset else {}
-    for layer in (preset, preset.get("images", {}) if images else {}, preset.get("envs", {}).get(env_name, {})):
+    values = preset_values(preset["extends"], algo, task) if "extends" in preset else {}
+    matching = [layer for trait, layer in preset.get("when", {}).items() if trait in task.traits]
+    for layer in (preset, *matching, preset.get("envs", {}).get(task.name, {})):
         values |= layer.get("all", {}) | layer.get(algo, {})
     return values

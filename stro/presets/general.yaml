@@ -2,23 +2,40 @@
 ppo: {n_steps: 256}
 trpo: {n_steps: 256}
 
-images:
-  all: {gamma: 0.99}
-  stro:
-    n_envs: 16
-    n_steps: 32
-    ent_coef: 0.02
-    damping: 3.0e-5
-    curvature_memory: 0.95
-    curvature_samples: 64
-    probe_samples: 128
-    mu: 0.02
-    mu_min: 0.01
-    mu_max: 0.03
-    anneal: 0.5
-    critic_steps: 4
-    critic_minibatch: 128
-  # The Atari settings of rl-baselines3-zoo.
-  ppo: {n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1, linear_decay: true,
-        ent_coef: 0.01, normalize: false}
-  trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}
+when:
+  # Continuous actions and a time limit of at most 250 steps, or 60. Past the limit values are bootstrapped, so a
+  # longer horizon adds only noise.
+  short:
+    all: {gamma: 0.98}
+  very_short:
+    all: {gamma: 0.95}
+  # At least 64 observed numbers and 8 continuous actions: the gradient is mostly noise, so lean on the critic.
+  large:
+    all: {gamma: 0.985, gae_lambda: 0.7, critic_arch: [128, 128]}
+    stro: {n_steps: 128, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
+           critic_steps: 6, critic_minibatch: 1024, critic_lambda: 0.8, critic_segment: 8, critic_window: 32768,
+           critic_average: 0.9, critic_damping: 0.03}
+  images:
+    all: {gamma: 0.99, gae_lambda: 0.9}
+    stro:
+      n_envs: 16
+      n_steps: 32
+      ent_coef: 0.02
+      accept_ratio: -0.4
+      damping: 3.0e-5
+      curvature_memory: 0.9
+      curvature_interval: 2
+      curvature_samples: 64
+      probe_samples: 128
+      mu: 0.015
+      mu_min: 0.0075
+      mu_max: 0.024
+      anneal: 0.5
+      critic_steps: 4
+      critic_minibatch: 128
+      critic_segment: 16
+      critic_window: 0
+    # The Atari settings of rl-baselines3-zoo.
+    ppo: {gae_lambda: 0.95, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1, linear_decay: true,
+          ent_coef: 0.01, normalize: false}
+    trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}

@@ -9,6 +9,10 @@ stro:
   n_envs: 2
   n_steps: 2048
   preconditioner: cg
+  damping: 0.1
+  accept_ratio: -0.1
   inner_steps: 4
   minibatch_size: 1024
-  critic_rounds: 2
+  critic_steps: 30
+  critic_window: 16384
+  bounds_pull: 0

@@ -4,5 +4,6 @@ only: [ppo, trpo]
 all: {n_envs: 1, n_steps: 2048, gamma: 0.99, log_std_init: 0, normalize: false}
 trpo: {cg_max_steps: 15, n_critic_updates: 10}
 
-images:
-  all: {cnn: nature}
+when:
+  images:
+    all: {cnn: nature}

@@ -2,13 +2,22 @@
 extends: general
 
 envs:
-  Ant:
-    all: {gamma: 0.98, gae_lambda: 0.8, log_std_init: -1}
-    stro: {n_steps: 256, damping: 10, critic_damping: 0.3, mu: 0.3, mu_min: 0.15, mu_max: 0.6, anneal: 0.7, std_rate: 0.5}
-  Humanoid:
-    all: {gamma: 0.97, gae_lambda: 0.8, log_std_init: -1.3, critic_arch: [128, 128]}
-    stro: {n_steps: 256, damping: 1, critic_damping: 0.1, critic_rounds: 2, mu: 0.2, mu_min: 0.1, mu_max: 0.4,
-           anneal: 0.5, std_rate: 1}
+  HalfCheetah:
+    all: {log_std_init: -1}
+    stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
+           std_rate: 0.25, critic_steps: 4, critic_lambda: 0.9, critic_segment: 16}
+  Hopper:
+    all: {gae_lambda: 0.95}
+    stro: {<<: *walker, critic_steps: 10}
+  Walker2d:
+    all: {gae_lambda: 0.95}
+    stro: {<<: *walker, critic_steps: 10, critic_minibatch: 1024}
   Swimmer:
-    all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1000}
-    stro: {std_rate: 0.3, mu: 0.08, mu_min: 0.04, mu_max: 0.16}
+    all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1024}
+    stro: {<<: *walker, n_steps: 1024, critic_steps: 10, critic_minibatch: 1024, critic_lambda: 0.98, std_rate: 0.3,
+           mu: 0.08, mu_min: 0.04, mu_max: 0.16, anneal: 0.45}
+  Ant:
+    all: {log_std_init: -1.5}
+  Humanoid:
+    all: {log_std_init: -1.5}
+    stro: {damping: 1, bounds_pull: 0.12, mu: 0.3, mu_min: 0.2, mu_max: 0.35}

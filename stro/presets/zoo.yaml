@@ -6,8 +6,9 @@ all: {gamma: 0.99, log_std_init: 0}
 ppo: {n_envs: 1, n_steps: 2048}
 trpo: {n_envs: 2, n_steps: 1024}
 
-images:
-  all: {n_envs: 8, n_steps: 128, cnn: nature}
+when:
+  images:
+    all: {n_envs: 8, n_steps: 128, cnn: nature}
 
 envs:
   HalfCheetah:

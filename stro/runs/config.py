@@ -8,14 +8,12 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box
 from pydantic import BeforeValidator, Field, JsonValue
 
 from stro.agent.limits import check_rollout_memory
 from stro.agent.settings import SETTINGS, Settings, resolve, validated
 from stro.errors import InputError, suggestion
 from stro.simulation.registry import find_spec
-from stro.simulation.spaces import has_images
 from stro.simulation.survey import survey
 from stro.trust_region.options import Count, Integer, Number, Options
 
@@ -111,9 +109,8 @@ def resolve_config(values: Mapping[str, Any]) -> RunConfig:
     options, given = _split(values)
     spec = find_spec(options.env, options.env_kwargs)
     facts = survey(spec)
-    images = has_images(facts.observation_space)
-    settings = resolve(options.algo, given, options.preset, spec.name, images, RunOptions.model_fields)
-    if settings.use_sde and not isinstance(facts.policy_action_space, Box):
+    settings = resolve(options.algo, given, options.preset, facts.task, RunOptions.model_fields)
+    if settings.use_sde and not facts.continuous:
         raise InputError(f"use_sde needs continuous actions, and {spec.id} has none.")
     check_rollout_memory(settings, facts.observation_space)
     return RunConfig(options, settings)

@@ -139,7 +139,7 @@ class RunFolder:
         if inside or parts[0] in sys.stdlib_module_names or "__main__" in parts:
             raise InputError(
                 f"{self.config_file} asks to import {module}, which is "
-                f"{'inside the run folder' if inside else 'no environment module'}. stro runs no code that a run brings."
+                f"{'inside the run folder' if inside else 'no environment module'}. stro runs no code from a run."
             )
 
     def write_config(self, config: RunConfig) -> None:

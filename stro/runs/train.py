@@ -48,6 +48,8 @@ def resume(
     """Carry on from the last checkpoint, to `steps` in all if given. `notify` hears of episodes that start anew."""
     folder = RunFolder(run)
     folder.read_config()
+    if (folder.path / "prune.json").exists():
+        raise InputError(f"{folder.path} holds a pruned policy. Resume the run that it came from, then prune again.")
     with folder.locked():
         config, info = folder.read_runnable_config(), folder.read_info()
         changes = {key: value for key, value in {"steps": steps, "cores": cores, "device": device}.items() if value}

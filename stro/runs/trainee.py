@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from stro.agent.algorithm import STRO
-from stro.agent.baselines import PortableCopy, make_baseline
+from stro.agent.baselines import PortableCopy, TakeBackgrounds, make_baseline
 from stro.agent.policies import policy_name
 from stro.agent.resources import checked_device, threads
 from stro.agent.settings import BaselineSettings
@@ -59,5 +59,6 @@ class Trainee:
         model = self.model
         if model._last_obs is None:
             spread_phases(self.env, model.n_steps)
+        callbacks = [TakeBackgrounds(), callback] if self.images and not isinstance(model, STRO) else callback
         with threads(self.cores if self.images else 1):
-            model.learn(self.budget - model.num_timesteps, callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+            model.learn(self.budget - model.num_timesteps, callbacks, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]

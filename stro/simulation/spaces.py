@@ -139,6 +139,8 @@ class SpaceAdapter:
         }
         inner = {key: leaf.inner for key, leaf in self.observation_leaves.items()}
         self.observation_space = inner[""] if "" in inner else spaces.Dict(list(inner.items()))
+        if len({int(np.argmin(space.shape or ())) == 0 for space in inner.values() if is_image(space)}) > 1:
+            raise InputError("Some images have their channels first and some last. SB3 needs one layout for all.")
         self.action_leaves = [_action_leaf(*found) for found in leaves(action_space, "action")]
         self.nested_actions = bool(self.action_leaves[0].path)
         self.action_space = (

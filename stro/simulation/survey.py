@@ -1,5 +1,6 @@
 """Look at an environment before choosing settings for it. This module loads without torch."""
 
+import math
 from contextlib import closing
 from typing import NamedTuple
 
@@ -8,20 +9,46 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from stro.simulation.registry import is_atari, make_env
-from stro.simulation.spaces import SpaceAdapter
+from stro.simulation.spaces import SpaceAdapter, has_images
+
+SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
+LARGE_OBSERVATION, MANY_ACTIONS = 64, 8
+
+
+class Task(NamedTuple):
+    """What presets know of an environment."""
+
+    name: str | None = None
+    traits: frozenset[str] = frozenset()
+
+
+def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space: spaces.Space) -> Task:
+    """`action_space` is the policy's, after conversion."""
+    limit, continuous = (spec and spec.max_episode_steps) or math.inf, isinstance(action_space, spaces.Box)
+    images = has_images(observation_space)
+    many = continuous and spaces.flatdim(action_space) >= MANY_ACTIONS
+    traits = {
+        "images": images,
+        "large": many and not images and spaces.flatdim(observation_space) >= LARGE_OBSERVATION,
+        "short": continuous and limit <= SHORT_EPISODE,
+        "very_short": continuous and limit <= VERY_SHORT_EPISODE,
+    }
+    return Task(spec and spec.name, frozenset(trait for trait, holds in traits.items() if holds))
 
 
 class Survey(NamedTuple):
+    task: Task
     observation_space: spaces.Space
-    policy_action_space: spaces.Space | None  # None for Atari, where it is some Discrete
+    continuous: bool
     render_mode: str | None  # "rgb_array", where the environment can render off screen
 
 
 def survey(spec: EnvSpec) -> Survey:
     """Raises InputError if the environment cannot be made, or its spaces cannot be learnt."""
     if is_atari(spec):
-        return Survey(spaces.Box(0, 255, (4, 84, 84), np.uint8), None, None)
+        return Survey(Task(spec.name, frozenset({"images"})), spaces.Box(0, 255, (4, 84, 84), np.uint8), False, None)
     with closing(make_env(spec)) as env:
-        adapter = SpaceAdapter(env.observation_space, env.action_space)
+        actions = SpaceAdapter(env.observation_space, env.action_space).action_space
         renders = "rgb_array" in env.metadata.get("render_modes", ()) and "render_mode" not in spec.kwargs
-        return Survey(env.observation_space, adapter.action_space, "rgb_array" if renders else None)
+        task = task_of(spec, env.observation_space, actions)
+        return Survey(task, env.observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None)

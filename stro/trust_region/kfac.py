@@ -15,9 +15,9 @@ from stro.trust_region.network import Inputs, Layer, Network, count, recording
 
 # Every position of an image is a sample of a convolution's input, so a few images are enough.
 PATCH_IMAGES = 16
-# Inverting costs the cube of a factor's size. Larger factors are inverted at every tenth refresh.
+# Inverting costs the cube of a factor's size. Larger ones are inverted only as often as their content turns over.
 CHEAP_FACTOR = 160
-INVERSE_INTERVAL = 10
+WARM_UP = 10
 
 
 def kronecker_factors(layer: Layer, inputs: Tensor, signals: Tensor, n_samples: int) -> tuple[Tensor, Tensor]:
@@ -55,12 +55,17 @@ class Kfac:
 
     def __init__(self, network: Network, damping: float, memory: float) -> None:
         self.network, self.damping, self.memory = network, damping, memory
+        self.inverse_interval = round(1 / (1 - memory))
         self.reset()
 
     def reset(self) -> None:
         self.refreshes = 0
         self.factors: list[Tensor] = []  # A and G of each layer, then a diagonal for each loose parameter
         self.inverses: list[list[Tensor]] = [[] for _ in self.network.layers]
+
+    def is_due(self, update: int, interval: int) -> bool:
+        """Curvature changes fast at first, and slowly later."""
+        return self.refreshes < WARM_UP or update % interval == 0
 
     @torch.enable_grad()
     def refresh(self, inputs: Inputs, score: Callable[[Tensor], Tensor]) -> None:
@@ -80,7 +85,7 @@ class Kfac:
             torch._foreach_lerp_(self.factors, fresh, max(1 - self.memory, 1 / (self.refreshes + 1)))
         else:
             self.factors = fresh
-        all_due = self.refreshes < INVERSE_INTERVAL or self.refreshes % INVERSE_INTERVAL == 0
+        all_due = self.is_due(self.refreshes, self.inverse_interval)
         for i in range(len(network.layers)):
             a, g = self.factors[2 * i : 2 * i + 2]
             if all_due or max(len(a), len(g)) <= CHEAP_FACTOR:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +16,15 @@ Layer = nn.Linear | nn.Conv2d
 MAX_FACTOR = 4096
 
 
+def each(function: Callable[..., Any], *inputs: Any) -> Any:
+    """Apply `function` to arrays, or key by key to dicts of arrays."""
+    if isinstance(inputs[0], dict):
+        return {key: function(*(one[key] for one in inputs)) for key in inputs[0]}
+    return function(*inputs)
+
+
 def take(inputs: Inputs, rows: Rows) -> Inputs:
-    if isinstance(inputs, dict):
-        return {key: value[rows] for key, value in inputs.items()}
-    return inputs[rows] if isinstance(rows, slice) else inputs.index_select(0, rows)
+    return each(lambda part: part[rows] if isinstance(rows, slice) else part.index_select(0, rows), inputs)
 
 
 def count(inputs: Inputs) -> int:
@@ -26,11 +32,7 @@ def count(inputs: Inputs) -> int:
 
 
 def join(parts: Sequence[Inputs]) -> Inputs:
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], dict):
-        return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}  # type: ignore[index]
-    return torch.cat(parts)  # type: ignore[arg-type]
+    return parts[0] if len(parts) == 1 else each(lambda *tensors: torch.cat(tensors), *parts)
 
 
 def parameters_behind(outputs: Tensor, module: nn.Module) -> list[nn.Parameter]:
@@ -140,13 +142,22 @@ class Network:
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     @torch.enable_grad()
+    def linearize(self, inputs: Inputs) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The outputs of one pass over all the rows, and a function to call once for Jᵀ·slopes."""
+        outputs = self.forward(inputs)
+
+        def pull_back(slopes: Tensor) -> Tensor:
+            return self.flatten(torch.autograd.grad(outputs, self.parameters, slopes, materialize_grads=True))
+
+        return outputs.detach(), pull_back
+
     def gradient(self, inputs: Inputs, slopes: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
         """The outputs, and Jᵀ·slopes, where `slopes(outputs, rows)` is an objective's gradient in those outputs."""
         parts, total = [], None
         for rows, part in self.chunks(inputs):
-            outputs = self.forward(part)
-            parts.append(outputs.detach())
-            found = torch.autograd.grad(outputs, self.parameters, slopes(parts[-1], rows), materialize_grads=True)
-            total = self.flatten(found) if total is None else total.add_(self.flatten(found))
+            outputs, pull_back = self.linearize(part)
+            parts.append(outputs)
+            found = pull_back(slopes(outputs, rows))
+            total = found if total is None else total.add_(found)
         assert total is not None
         return parts[0] if len(parts) == 1 else torch.cat(parts), total

@@ -28,6 +28,7 @@ class StepOptions(Options):
     damping: Positive = Field(0.1, description="added to the policy's Fisher matrix")
     cg_iterations: Count = Field(10, description="most CG iterations for one direction")
     curvature_memory: Annotated[Number, Field(ge=0, lt=1)] = Field(0.5, description="weight of the past in K-FAC")
+    curvature_interval: Count = Field(4, description="updates between refreshes of K-FAC")
     curvature_samples: Count = Field(512, description="samples in each refresh of K-FAC")
     probe_samples: Count = Field(1024, description="samples that measure the curvature along a direction")
     inner_steps: Count = Field(1, description="most steps in one subproblem")
@@ -40,8 +41,13 @@ class StepOptions(Options):
 
 
 class CriticOptions(Options):
-    critic_steps: Count = Field(10, description="Gauss-Newton steps in each round of the critic's fit")
-    critic_rounds: Count = Field(1, description="rounds of the critic's fit, each with new targets")
+    critic_steps: Count = Field(8, description="Gauss-Newton steps of the critic in each iteration")
+    critic_window: Annotated[Integer, Field(ge=0)] = Field(
+        8192, description="recent samples that the critic learns from"
+    )
+    critic_segment: Count = Field(64, description="consecutive steps that each of the critic's targets may look ahead")
+    critic_lambda: Share = Field(0.97, description="λ of the critic's TD(λ) targets")
+    critic_average: Annotated[Number, Field(ge=0, lt=1)] = Field(0.7, description="weight of the past in its averaging")
     critic_minibatch: Count = Field(512, description="samples in each of the critic's steps")
     critic_damping: Positive = Field(0.01, description="added to the critic's Gauss-Newton matrix")
     critic_rate: Annotated[Positive, Field(le=1)] = Field(0.3, description="share taken of the critic's best step")

@@ -1,9 +1,9 @@
-"""Least-squares fit of a one-output network, by Gauss-Newton steps preconditioned with K-FAC."""
+"""Gauss-Newton steps, preconditioned with K-FAC, that lower the squared errors of a one-output network."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,59 +11,60 @@ from stro.trust_region.kfac import Kfac
 from stro.trust_region.network import Inputs, Network, take
 from stro.trust_region.noisy_search import probabilistic_step
 from stro.trust_region.options import CriticOptions
-from stro.trust_region.sampling import draw_rows
 
 # Curvature along a direction is measured on this many rows, by a move that changes the outputs by about this much.
 PROBE_ROWS = 128
 PROBE_CHANGE = 0.01
 
 
+class Sample(NamedTuple):
+    inputs: Inputs
+    # From the outputs, shape (N, 1), to target − output. Targets may depend on the outputs, as TD targets do.
+    errors: Callable[[Tensor], Tensor]
+
+
 class Regression:
-    def __init__(self, network: Network, options: CriticOptions, rng: np.random.Generator) -> None:
-        self.network, self.options, self.rng = network, options, rng
+    """Outputs should have a size near 1."""
+
+    def __init__(self, network: Network, options: CriticOptions) -> None:
+        self.network, self.options = network, options
         self.kfac = Kfac(network, options.critic_damping, memory=0.5)
 
-    def fit(self, inputs: Inputs, targets: Tensor) -> None:
-        """Lower mean((outputs − targets)²). Targets have shape (N, 1), and a size near 1."""
-        self.kfac.refresh(self._minibatch(inputs, targets)[0], torch.ones_like)
-        for _ in range(self.options.critic_steps):
-            self._step(inputs, targets)
+    def refresh(self, inputs: Inputs) -> None:
+        self.kfac.refresh(inputs, torch.ones_like)
 
-    def _minibatch(self, inputs: Inputs, targets: Tensor) -> tuple[Inputs, Tensor]:
-        rows = draw_rows(self.rng, len(targets), self.options.critic_minibatch, targets.device)
-        return take(inputs, rows), targets[rows]
-
-    def _step(self, inputs: Inputs, targets: Tensor) -> None:
-        network, (x, y) = self.network, self._minibatch(inputs, targets)
-        outputs, gradient = network.gradient(x, lambda out, rows: (y[rows] - out) / len(y))
+    def step(self, start: Tensor, draw: Callable[[], Sample]) -> Tensor:
+        """The weights after one step from `start`, on a sample from `draw`. The network is left near them."""
+        network, sample = self.network, draw()
+        network.move(start)
+        outputs, pull_back = network.linearize(sample.inputs)
+        errors = sample.errors(outputs)
+        gradient = pull_back(errors / len(errors))
         direction = self.kfac.solve(gradient)
         slope = float(gradient @ direction)
-        if not math.isfinite(slope):
-            self.kfac.reset()
-            self.kfac.refresh(x, torch.ones_like)
         if not 1e-20 < slope < math.inf:
-            return
-        start, probe = network.weights(), PROBE_CHANGE / math.sqrt(slope)
-        some = slice(None, None, max(len(y) // PROBE_ROWS, 1))
+            return start
+        # An odd stride, or it would meet the same few of a power of two of interleaved segments.
+        probe, some = PROBE_CHANGE / math.sqrt(slope), slice(None, None, len(errors) // PROBE_ROWS | 1)
         network.move(start, direction, probe)
-        curvature = float((network.outputs(take(x, some)) - outputs[some]).square().mean()) / probe**2
+        change = (network.outputs(take(sample.inputs, some)) - outputs[some]).view(-1)
+        curvature = float(change @ change) / len(change) / probe**2
         if not 0 < curvature < math.inf:
-            network.move(start)
-            return
+            return start
         # The probe can miss the rows that move most, but no step should change more than there is to correct.
-        best = min(slope / curvature, math.sqrt(float((y - outputs).square().mean()) / curvature))
+        best = min(slope / curvature, float(errors.norm()) / math.sqrt(len(errors) * curvature))
         step = self.options.critic_rate * best
         if self.options.critic_step_rule == "probabilistic":
-            step = probabilistic_step(lambda: self._losses_along(inputs, targets, start, direction), -slope, step)
-        network.move(start, direction, step)
+            step = probabilistic_step(lambda: self._losses_along(draw(), start, direction), -slope, step)
+        return torch.add(start, direction, alpha=step)
 
-    def _losses_along(
-        self, inputs: Inputs, targets: Tensor, start: Tensor, direction: Tensor
-    ) -> Callable[[float], Tensor]:
-        x, y = self._minibatch(inputs, targets)
+    def _losses_along(self, sample: Sample, start: Tensor, direction: Tensor) -> Callable[[float], Tensor]:
+        self.network.move(start)
+        outputs = self.network.outputs(sample.inputs)
+        targets = outputs + sample.errors(outputs)
 
         def losses(step: float) -> Tensor:
             self.network.move(start, direction, step)
-            return 0.5 * (self.network.outputs(x) - y).square()[:, 0]
+            return 0.5 * (self.network.outputs(sample.inputs) - targets).square()[:, 0]
 
         return losses

@@ -20,6 +20,8 @@ from stro.trust_region.surrogate import Surrogate
 MAX_BACKTRACKS = 12
 # A step aims just inside the boundary, so that the first try usually fits.
 AIM = 0.95
+# The same where the curvature is measured on a small part of the batch, and so is less sure.
+ROUGH_AIM = 0.7
 # Curvature is measured by a move of about this KL: large enough for float32, small enough to be quadratic.
 PROBE_KL = 0.01
 # A shared value may move by this multiple of its radius before it limits the step.
@@ -58,14 +60,19 @@ class Subproblem:
     def __init__(self, network: Network, log_std: Tensor | None, options: StepOptions, rng: np.random.Generator):
         self.network, self.log_std, self.options, self.rng = network, log_std, options, rng
         self.kfac = Kfac(network, options.damping, options.curvature_memory)
+        self.solves = 0
         self.calibration = 1.0  # the true step to a given KL, over the step that the preconditioner implies
 
     def solve(self, surrogate: Surrogate, radius_for: Callable[[float], float], newest: slice = slice(None)) -> Step:
-        """Move the weights to the trial point. `radius_for` maps ‖∇L‖, in the Fisher norm, to δ."""
+        """Move the weights to the trial point. `radius_for` maps ‖∇L‖, in the Fisher norm, to δ.
+
+        The log-std learns from the `newest` rows only.
+        """
         options, report = self.options, Step()
         share = options.std_share if self.log_std is not None else 0.0
-        if options.preconditioner == "kfac":
+        if options.preconditioner == "kfac" and self.kfac.is_due(self.solves, options.curvature_interval):
             self._refresh_curvature(surrogate)
+        self.solves += 1
         origin = outputs = None
         for _ in range(options.inner_steps):
             batch = self._sample(surrogate, options.minibatch_size)
@@ -155,10 +162,11 @@ class Subproblem:
     def _search(self, surrogate: Surrogate, line: Line, outputs: Tensor, budget: float, report: Step) -> Tensor | None:
         """Take the longest step along the line that raises L inside the region. Return its outputs, if any."""
         used, level = surrogate.kl(outputs), surrogate.objective(outputs)
-        if not AIM * budget > used:
+        aim = (AIM if 2 * self.options.probe_samples >= len(surrogate) else ROUGH_AIM) * budget
+        if not aim > used:
             return None
         # The steps left share what room is left, as if they all went the same way.
-        step = math.sqrt((AIM * budget - used) / line.kl_rate) / (self.options.inner_steps - report.inner_steps)
+        step = math.sqrt((aim - used) / line.kl_rate) / (self.options.inner_steps - report.inner_steps)
         if surrogate.value and line.value_rate > 0:
             step = min(step, math.sqrt(VALUE_SLACK * surrogate.value.radius / line.value_rate))
         if self.options.step_rule == "probabilistic":

@@ -23,9 +23,18 @@ class ValueTerm:
     radius: float
 
 
+@dataclass(frozen=True)
+class BoundsTerm:
+    """Pulls a Gaussian's mean back towards the action range. Outside it, clipping leaves no gradient to follow."""
+
+    low: Tensor
+    high: Tensor
+    weight: Tensor  # of half the squared excess, for each action
+
+
 @dataclass
 class Surrogate:
-    """L = mean(π/π_k · advantage) + ent_coef·entropy, less the weighted squared error of a shared value.
+    """L = mean(π/π_k · advantage) + ent_coef·entropy, less the `bounds` and `value` terms.
 
     `reference` holds the incumbent's outputs. `advantages` are centred and scaled, and carry the importance
     weights of samples that another policy collected.
@@ -38,6 +47,7 @@ class Surrogate:
     reference: Tensor
     ent_coef: float = 0.0
     value: ValueTerm | None = None
+    bounds: BoundsTerm | None = None
     reference_log_prob: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -66,6 +76,9 @@ class Surrogate:
         terms = self.gains(outputs, rows)
         if self.ent_coef:
             terms = terms + self.ent_coef * self.family.entropy(outputs)
+        if self.bounds:
+            mean = outputs[:, : self.family.n_actions]
+            terms = terms - 0.5 * (mean - mean.clamp(self.bounds.low, self.bounds.high)).square() @ self.bounds.weight
         if self.value:
             error = (outputs[:, -1] - self.value.targets[rows]) / self.value.spread
             terms = terms - 0.5 * self.value.weight * error.square()

@@ -45,7 +45,7 @@ def test_rejections_roll_back_exactly_and_their_rollouts_are_reused(monkeypatch)
 
 
 def test_a_streak_ends_with_its_best_trial(monkeypatch):
-    script_gains(monkeypatch, [-50, -20, math.nan, -70])
+    script_gains(monkeypatch, [-50, -30, math.nan, -70])
     model, played = small_model(), []
     log = learn_and_log(model, 5 * 128, start=lambda _: played.append(weights(model, actor_only=True)))
     assert [u.verdict for u in log[1:]] == ["rejected"] * 3 + ["forced"]

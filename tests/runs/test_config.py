@@ -7,6 +7,7 @@ from stro.errors import InputError
 from stro.presets import _read, preset_names
 from stro.runs.config import merged, parse_steps, resolve_config
 from stro.runs.yaml_input import parse_assignments, parse_yaml, read_mapping
+from stro.simulation.survey import Task
 
 CLEAN = "env: CartPole-v1\nsteps: 1000000\ndamping: 0.0001\nn_steps: 100\n"
 
@@ -124,13 +125,14 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
 def test_every_preset_is_valid(name):
     for algo in _read(name).get("only", SETTINGS):
         for env_name in [None, *_read(name).get("envs", ())]:
-            assert all(
-                isinstance(resolve(algo, {}, name, env_name, images), SETTINGS[algo]) for images in (False, True)
-            )
+            for trait in ["none", *_read("general")["when"]]:
+                assert isinstance(resolve(algo, {}, name, Task(env_name, {trait})), SETTINGS[algo])
 
 
 def test_baselines_match_what_the_default_preset_gives_stro():
     shared = {"gamma", "gae_lambda", "log_std_init", "net_arch", "critic_arch", "activation"}
     for env_name in _read("tuned")["envs"]:
-        first, *others = (resolve(algo, {}, "tuned", env_name, False).model_dump(include=shared) for algo in SETTINGS)
+        first, *others = (
+            resolve(algo, {}, "tuned", Task(env_name, {"large"})).model_dump(include=shared) for algo in SETTINGS
+        )
         assert others == [first, first]

@@ -9,7 +9,7 @@ from stro.simulation import atari
 from stro.simulation.atari import AtariVecEnv
 from stro.simulation.registry import find_spec
 from stro.trust_region.estimators import Gain
-from tests.agent.helpers import learn_and_log, weights
+from tests.agent.helpers import learn_and_log
 
 
 def play(env, steps):
@@ -56,7 +56,7 @@ def test_an_argument_that_would_be_ignored_is_refused():
 def test_a_streak_keeps_frames_as_bytes_and_rolls_the_shared_critic_back(monkeypatch):
     monkeypatch.setattr(learner, "paired_gain", lambda *_: Gain(-1.0, 1.0))
     model = STRO("CnnPolicy", "ALE/Pong-v5", n_envs=2, n_steps=8, seed=0, cores=1, max_rejections=3)
-    before = weights(model)
+    before = model.policy.parameters_to_vector()
     assert [update.verdict for update in learn_and_log(model, 48)] == ["initial", "rejected", "rejected"]
     assert [batch.observations.dtype for batch in model.learner.pool] == [torch.uint8] * 3
-    assert torch.equal(weights(model), before)
+    np.testing.assert_array_equal(model.policy.parameters_to_vector(), before)

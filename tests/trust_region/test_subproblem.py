@@ -10,7 +10,7 @@ from stro.trust_region import subproblem
 from stro.trust_region.families import Gaussian
 from stro.trust_region.network import Network
 from stro.trust_region.options import CriticOptions, StepOptions
-from stro.trust_region.regression import Regression
+from stro.trust_region.regression import Regression, Sample
 from stro.trust_region.surrogate import Surrogate
 
 
@@ -123,10 +123,15 @@ def test_regression_reaches_the_least_squares_solution(rule):
     torch.manual_seed(0)
     layer, inputs = nn.Linear(4, 1), torch.randn(200, 4) * torch.tensor([0.1, 1, 3, 10])
     targets = inputs @ torch.tensor([[5.0], [1], [0.3], [-0.1]]) + torch.randn(200, 1)
-    options = CriticOptions(critic_steps=40, critic_damping=1e-6, critic_step_rule=rule)
-    Regression(Network(layer, layer, list(layer.parameters()), inputs), options, np.random.default_rng(0)).fit(
-        inputs, targets
+    network = Network(layer, layer, list(layer.parameters()), inputs)
+    regression, fitted = (
+        Regression(network, CriticOptions(critic_damping=1e-6, critic_step_rule=rule)),
+        network.weights(),
     )
+    regression.refresh(inputs)
+    for _ in range(40):
+        fitted = regression.step(fitted, lambda: Sample(inputs, lambda outputs: targets - outputs))
+    network.move(fitted)
     x = torch.cat([inputs, torch.ones(200, 1)], 1)
     best = (x @ torch.linalg.lstsq(x, targets).solution - targets).square().mean()
     assert (layer(inputs) - targets).square().mean() < 1.01 * best

@@ -1,0 +1,96 @@
+"""Fit a critic that has weights of its own: TD(λ) on segments of recent rollouts, by Gauss-Newton steps."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stro.agent.heads import Heads
+from stro.agent.replay import Replay
+from stro.agent.settings import StroSettings
+from stro.trust_region.estimators import advantages
+from stro.trust_region.network import Network
+from stro.trust_region.regression import Regression, Sample
+
+# The first guess at the size of the values, in rewards.
+FIRST_SCALE = 50.0
+
+
+class Critic:
+    """The policy holds a running average of the fitted weights, which is less noisy. `lead` is fitted − average."""
+
+    def __init__(self, heads: Heads, network: Network, settings: StroSettings, rng: np.random.Generator) -> None:
+        self.heads, self.network, self.settings, self.rng = heads, network, settings, rng
+        self.regression, self.replay = Regression(network, settings), Replay(settings.critic_window)
+        self.lead, self.fits = torch.zeros_like(network.weights()), 0
+
+        def marking(chosen: set[Tensor]) -> Tensor:
+            return network.flatten([torch.full_like(p, p in chosen) for p in network.parameters])
+
+        head = heads.policy.value_net
+        self._in_head, self._in_bias = marking(set(head.parameters())), marking({getattr(head, "bias", self.lead)})
+
+    def fit(self) -> None:
+        settings, replay, scale = self.settings, self.replay, self.heads.value_scale.scale
+        average = self.network.weights()
+        if not (average * self._in_head).any():
+            size = FIRST_SCALE * float(replay.facts[: len(replay), 0].double().square().mean().sqrt())
+            scale.fill_(size or 1.0)
+        self._unit, self._level, self._size = float(scale), scale.new_zeros(()), scale.new_ones(())
+        if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
+            self.regression.refresh(self._sample(newest=True).inputs)
+        fitted = average + self.lead
+        for step in range(settings.critic_steps):
+            fitted = self.regression.step(fitted, lambda: self._sample(newest=step == 0))  # noqa: B023
+            fitted = torch.addcmul(fitted, self._in_bias, self._level, value=0.5)
+            average.lerp_(fitted, 1 - settings.critic_average)
+        self.fits += 1
+        if not average.isfinite().all():
+            raise FloatingPointError("The critic's weights are no longer finite. Are some rewards near 1e38?")
+
+        # The scale follows the size of the targets, and the last layer makes up for it.
+        growth = 0.9 + 0.1 * float(self._size) if self._unit > 1e-12 else 1.0
+        shrink = 1 + self._in_head * (1 / growth - 1)
+        self.lead = (fitted - average) * shrink
+        self.network.move(average * shrink)
+        scale *= growth
+
+    def _sample(self, newest: bool) -> Sample:
+        settings, replay = self.settings, self.replay
+        length = min(settings.critic_segment, replay.newest)
+        count = max(min(settings.critic_minibatch, len(replay)) // length, 1)
+        if newest:
+            first, available = replay.written - replay.newest, replay.newest // length
+            starts = first + length * self.rng.permutation(available)[:count]
+        else:
+            starts = self.rng.integers(len(replay), size=count)
+        inputs, facts = replay.segments(torch.from_numpy(starts).to(replay.facts.device), length)
+        rewards, is_step, follows = facts.unbind(2)
+
+        def errors(outputs: Tensor) -> Tensor:
+            values = outputs.view(length + 1, -1)
+            steps = torch.addcmul(rewards / self._unit - values[:-1], follows, values[1:], value=settings.gamma)
+            total = advantages(steps * is_step, follows == 0, settings.gamma * settings.critic_lambda)
+            # The bias alone takes the mean error, which would otherwise swamp the differences between states.
+            self._level = total.sum() / is_step.sum().clamp(min=1)
+            if newest:
+                self._size = (values[:-1] + total).square().mean().sqrt()
+            padded = torch.zeros_like(values)
+            torch.addcmul(total, is_step, self._level, value=-1, out=padded[:-1])
+            return padded.view(-1, 1)
+
+        return Sample(inputs, errors)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "lead": self.lead,
+            "fits": self.fits,
+            "replay": vars(self.replay),
+            "kfac": self.regression.kfac.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.lead, self.fits = state["lead"], state["fits"]
+        vars(self.replay).update({key: state["replay"][key] for key in vars(self.replay)})
+        self.regression.kfac.load_state_dict(state["kfac"])
