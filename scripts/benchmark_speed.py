@@ -3,7 +3,7 @@
     python scripts/benchmark_speed.py [mujoco] [cores] [atari] [cases] [memory] [--repeats N]
 
 Each measurement has a process of its own, pinned to its cores, and times learning without start-up. Repeats are
-interleaved, and each ratio is taken within one repeat. The tables go to the screen and to docs/results/.
+interleaved, and each ratio is taken within one repeat. The tables go to the screen and into docs/speed.md.
 """
 
 import argparse
@@ -27,6 +27,7 @@ import psutil
 import torch
 import torch._dynamo  # the first optimiser imports it, which would cost each forked measurement a second
 from gymnasium import spaces
+from pages import fill, markdown
 from sb3_contrib import TRPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
@@ -36,7 +37,6 @@ from threadpoolctl import threadpool_limits
 
 from stro import STRO
 
-RESULTS = Path(__file__).parents[1] / "docs" / "results"
 CORES = sorted(os.sched_getaffinity(0))
 PONG = "PongNoFrameskip-v4"
 BASELINE_STEPS = 4096
@@ -135,7 +135,7 @@ def mujoco(repeats: int) -> Iterator[list[str]]:
 
 def cores(repeats: int) -> Iterator[list[str]]:
     yield ["Environment", "1 core, steps/s", "2 cores, steps/s", "Ratio"]
-    for env, steps in {"HalfCheetah-v5": 51_200, "Ant-v5": 20_480, "Humanoid-v5": 16_384}.items():
+    for env, steps in {"Ant-v5": 61_440, "Humanoid-v5": 51_200}.items():
         measures = {n: (partial(command, f"--env {env} --steps {steps} --cores {n}"), int(n)) for n in "12"}
         one, two = repeated(measures, repeats).values()
         yield [env, spread(one, ",.0f"), spread(two, ",.0f"), spread(two / one, ".2f")]
@@ -231,7 +231,5 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     for section in options.sections or SECTIONS:
-        head, *body = SECTIONS[section](options.repeats)
-        table = "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *body))
-        (RESULTS / f"speed_{section}.md").write_text(table)
+        fill("speed.md", section, table := markdown(*SECTIONS[section](options.repeats)))
         print(table, flush=True)

@@ -84,7 +84,7 @@ class NumpyActor(Actor):
             self.encode = lambda x: np.concatenate([encode(x[key]) for key, encode in parts], 1)
         else:
             self.encode = _encoder(space, moments.get(""))
-        layers = [*policy.mlp_extractor.policy_net[::2], policy.action_net]
+        layers = [*list(policy.mlp_extractor.policy_net)[::2], policy.action_net]
         *self.hidden, (weight, bias) = [(_array(m.weight).T.copy(), _array(m.bias)[None].copy()) for m in layers]  # type: ignore[arg-type]
         self.activation = ACTIVATIONS[policy.activation_fn]
         if self.heads.log_std is not None:

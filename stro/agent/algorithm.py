@@ -320,7 +320,7 @@ class STRO(OnPolicyAlgorithm):
         save_model(self, path)
 
     @classmethod
-    def load(  # type: ignore[override]
+    def load(
         cls,
         path: Source,
         env: GymEnv | None = None,

@@ -15,6 +15,8 @@ from stro.trust_region.regression import Regression, Sample
 
 # The first guess at the size of the values, in rewards.
 FIRST_SCALE = 50.0
+# A wide critic's step costs far more, and fits more of the batch.
+STEPS, WIDE_STEPS, WIDE_WEIGHTS = 8, 3, 60_000
 
 
 class Critic:
@@ -41,7 +43,7 @@ class Critic:
         if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
             self.regression.refresh(self._sample(newest=True).inputs)
         fitted = average + self.lead
-        for step in range(settings.critic_steps):
+        for step in range(settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)):
             fitted = self.regression.step(fitted, lambda: self._sample(newest=step == 0))  # noqa: B023
             fitted = torch.addcmul(fitted, self._in_bias, self._level, value=0.5)
             average.lerp_(fitted, 1 - settings.critic_average)

@@ -69,7 +69,7 @@ def describe(value: Any, name: str = "") -> Any:
 
 def _descendants(base: type) -> Iterator[type]:
     yield base
-    for child in type.__subclasses__(base):
+    for child in base.__subclasses__():
         yield from _descendants(child)
 
 

@@ -87,18 +87,22 @@ class MlpPolicy(ActorCriticPolicy):
 
     def _start_blank(self) -> None:
         """Begin with actions and values that hardly depend on the observation."""
-        if not self.ortho_init:
-            self.action_net.weight.data *= 0.1  # type: ignore[operator]
-        # A shared value must not be exactly 0: before the first reward, its errors are all that moves the policy.
         shared = self.share_features_extractor and any(True for _ in self.features_extractor.parameters())
-        self.value_net.weight.data *= 0.01 if shared else 0.0
+        # A shared value must not be exactly 0: before the first reward, its errors are all that moves the policy.
+        gains: dict[Any, float] = {self.action_net: 1 if self.ortho_init else 0.1, self.value_net: 0.01 * shared}
+        if not shared:
+            # Small first layers start out nearly linear, and leave room for what the data puts there.
+            gains |= dict.fromkeys(self.mlp_extractor.value_net[:1], 0.1)
+            gains |= dict.fromkeys(
+                self.mlp_extractor.policy_net[:1], min(1, FULL_GAIN_INPUTS / self.features_dim) ** 0.5
+            )
+        for layer, gain in gains.items():
+            layer.weight.data *= gain
         self.value_net.bias.data.zero_()
-        # Small first layers start out nearly linear, and leave room for what the data puts there.
-        actor, critic = self.mlp_extractor.policy_net, self.mlp_extractor.value_net
-        if len(actor) and not shared:
-            actor[0].weight.data *= min(1, (FULL_GAIN_INPUTS / self.features_dim) ** 0.5)  # type: ignore[operator]
-        if len(critic) and not shared:
-            critic[0].weight.data *= 0.1  # type: ignore[operator]
+
+    def parameters_to_vector(self) -> np.ndarray:
+        """SB3's fails on convolutions that are stored channels last."""
+        return torch.cat([p.detach().flatten() for p in self.parameters()]).cpu().numpy()
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         extra = {name: getattr(self, name) for name in ("normalize", "relu_critic", "share_features_extractor")}

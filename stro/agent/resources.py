@@ -41,6 +41,9 @@ def _pools() -> ThreadpoolController:
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
+    if count == before:
+        yield  # setting it would empty oneDNN's cache of kernels
+        return
     torch.set_num_threads(count)
     try:
         yield

@@ -105,9 +105,9 @@ def tune(
     """Search STRO's settings, and write the best as a file for --config. Repeat the command to resume."""
     from stro import studies
     from stro.runs.yaml_input import parse_assignments
-    from stro.studies.launch import require_extra
+    from stro.runs.extras import require_extra
 
-    require_extra("optuna", "tune")
+    require_extra("tune", "optuna")
     start: dict[str, Any] = {"steps": steps, "config": config, "settings": parse_assignments(assignments or [])}
     with _resumable():
         result = studies.tune(

@@ -8,7 +8,7 @@ envs:
            std_rate: 0.25, critic_steps: 4, critic_lambda: 0.9, critic_segment: 16}
   Hopper:
     all: {gae_lambda: 0.95}
-    stro: {<<: *walker, critic_steps: 10}
+    stro: {<<: *walker, critic_steps: 7}
   Walker2d:
     all: {gae_lambda: 0.95}
     stro: {<<: *walker, critic_steps: 10, critic_minibatch: 1024}
@@ -20,4 +20,4 @@ envs:
     all: {log_std_init: -1.5}
   Humanoid:
     all: {log_std_init: -1.5}
-    stro: {damping: 1, bounds_pull: 0.12, mu: 0.3, mu_min: 0.2, mu_max: 0.35}
+    stro: {critic_steps: 5, damping: 1, bounds_pull: 0.12, mu: 0.3, mu_min: 0.2, mu_max: 0.35}

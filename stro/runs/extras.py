@@ -10,7 +10,9 @@ from stro.errors import InputError
 def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
-            raise InputError(f"This needs {module}, which is not installed. Run: pip install 'stro[{extra}]'")
+            raise InputError(
+                f"This needs {module}, which is not installed. In stro's folder, run: pip install '.[{extra}]'"
+            )
 
 
 def output_file(file: str | os.PathLike[str], suffix: str) -> Path:

@@ -21,8 +21,8 @@ from stro.runs.trainee import UPDATE_COLUMNS, Trainee
 
 CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_SHARE = 0.01
-# TensorBoard costs more for each row than a small update does, so it gets about this many rows in a run.
-TENSORBOARD_ROWS = 200
+# TensorBoard costs more for each row than a small update does, so its rows are at most this many, and this far apart.
+TENSORBOARD_ROWS, TENSORBOARD_SECONDS = 200, 0.25
 SCORE_WINDOW = 100
 
 
@@ -71,6 +71,7 @@ class Recorder(BaseCallback):
         self.best, self.evaluated_at = saved.get("best", -math.inf), saved.get("evaluated_at", 0)
         self.episodes: list[tuple[int, float, int, float]] = []
         self.dumped_at, self.updates_logged = steps, self.model._n_updates
+        self.dump_after = 0.0
         self.seconds_before = saved.get("seconds", 0.0)
         self.began = self.checkpoint_due = time.perf_counter()
 
@@ -119,9 +120,10 @@ class Recorder(BaseCallback):
         if self.model._n_updates > self.updates_logged:
             self.tables[self.folder.updates].append([[steps, *(_cell(values[f"train/{c}"]) for c in self.columns)]])
         self.updates_logged = self.model._n_updates
-        if steps > self.dumped_at and (final or steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS):
+        due = steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS and self.seconds >= self.dump_after
+        if steps > self.dumped_at and (final or due):
             self.model.dump_logs()
-            self.dumped_at = steps
+            self.dumped_at, self.dump_after = steps, self.seconds + TENSORBOARD_SECONDS
         recent_return = sum(self.recent) / len(self.recent) if self.recent else None
         self.watch(Progress(steps, self.trainee.budget, self.seconds, recent_return))
 

@@ -22,7 +22,7 @@ def stacker(space: gym.Space) -> Callable[[list[Any]], Any]:
         parts = {key: stacker(part) for key, part in space.items()}
         return lambda items: {key: stack([item[key] for item in items]) for key, stack in parts.items()}
     if isinstance(space, spaces.Tuple):
-        return lambda items: concatenate(space, items, create_empty_array(space, len(items)))
+        return lambda items: concatenate(space, items, create_empty_array(space, len(items)))  # type: ignore[arg-type]
     shape = (-1, *(space.shape or ()))
     return lambda items: np.array(items, space.dtype).reshape(shape)
 
@@ -63,7 +63,7 @@ class EnvGroup:
         observation, self.reset_infos[i] = env.reset(seed=seed, **({"options": options} if options else {}))
         return observation
 
-    def step(self, actions: Sequence[Any]) -> tuple[Any, list[float], Infos]:
+    def step(self, actions: Any) -> tuple[Any, list[float], Infos]:
         """Observations, rewards, and the infos of the environments that are done, by index."""
         observations, rewards, ended = [], [], {}
         self._infos = []

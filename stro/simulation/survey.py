@@ -33,7 +33,7 @@ def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space:
         "short": continuous and limit <= SHORT_EPISODE,
         "very_short": continuous and limit <= VERY_SHORT_EPISODE,
     }
-    return Task(spec and spec.name, frozenset(trait for trait, holds in traits.items() if holds))
+    return Task(spec.name if spec else None, frozenset(trait for trait, holds in traits.items() if holds))
 
 
 class Survey(NamedTuple):

@@ -114,7 +114,8 @@ class LeanVecEnv(DummyVecEnv):
         return data_equivalence(self._observations, state["observations"], exact=True)
 
     def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
-        wanted, found = [i % self.num_envs for i in self._get_indices(indices)], {}
+        wanted = [i % self.num_envs for i in self._get_indices(indices)]
+        found: dict[int, Any] = {}
         for worker, share in zip([None, *self.workers], self._shares, strict=True):
             inside = [i - share.start for i in wanted if share.start <= i < share.stop]
             if worker and inside:

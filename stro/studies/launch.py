@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from queue import LifoQueue
 from typing import Protocol
 
 from stro.errors import InputError
+from stro.runs.extras import require_extra
 from stro.studies.job import Job
 from stro.studies.slot import Slot
 
@@ -16,11 +16,6 @@ Notify = Callable[[str], None]
 
 def silent(_: str) -> None:
     pass
-
-
-def require_extra(package: str, extra: str) -> None:
-    if not find_spec(package):
-        raise InputError(f"This needs {package}. Install stro with its {extra} extra: pip install '.[{extra}]'")
 
 
 class Place(Protocol):

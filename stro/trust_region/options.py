@@ -41,7 +41,7 @@ class StepOptions(Options):
 
 
 class CriticOptions(Options):
-    critic_steps: Count = Field(8, description="Gauss-Newton steps of the critic in each iteration")
+    critic_steps: Count | None = Field(None, description="in each iteration; null is 8, or 3 for a wide critic")
     critic_window: Annotated[Integer, Field(ge=0)] = Field(
         8192, description="recent samples that the critic learns from"
     )
