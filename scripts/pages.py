@@ -14,7 +14,9 @@ def fill(page: str, name: str, text: str) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
     path = DOCS / page
     block = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    filled, count = re.subn(block, lambda _: f"\n{text.strip()}\n\n", path.read_text(encoding="utf-8"), flags=re.S)
-    if count != 1:
-        raise ValueError(f"{path} should have one place marked {name}, and has {count}.")
+    filled, count = re.subn(
+        block, lambda _: f"\n{text.strip()}\n\n", path.read_text(encoding="utf-8"), count=1, flags=re.S
+    )
+    if not count:
+        raise ValueError(f"{path} has no place marked {name}.")
     path.write_text(filled, encoding="utf-8")

@@ -26,7 +26,7 @@ from stro.agent.model_file import located, read_model, save_model
 from stro.agent.policies import POLICIES, MlpPolicy, equip, policy_arguments
 from stro.agent.resources import checked_device, faster_device, threads, torch_threads
 from stro.agent.rollout import CallbackLocals, Rollout
-from stro.agent.settings import StroSettings, validated
+from stro.agent.settings import StroSettings, steps_for, validated
 from stro.agent.update import Update, Verdict
 from stro.simulation.factory import spread_phases
 from stro.simulation.seeds import AGENT, derive_seeds
@@ -103,7 +103,7 @@ class STRO(OnPolicyAlgorithm):
             _init_setup_model=False,
         )
         self.verbose, self.cores, self._choose_device = verbose, cores, device == "auto"
-        self.mu = self.settings.mu
+        self.mu, self.keeps_n_steps = self.settings.mu, "n_steps" in settings
         # The step at which the radius has fully annealed. None anneals anew in each call of `learn`.
         self.anneal_until: int | None = None
         self.last_update: Update | None = None
@@ -291,12 +291,13 @@ class STRO(OnPolicyAlgorithm):
         return adapted.venv if adapted else self.env
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        """With another number of environments, the rollout keeps its total size."""
+        """With another number of environments, the rollout keeps its total size, unless `n_steps` was given."""
         env = self._wrap_env(env, self.verbose)
         check_for_correct_spaces(env, self.observation_space, self.action_space)
         if force_reset or env.num_envs != self.n_envs:
             self._last_obs = None
-        self.n_steps = max(round(self.n_steps * self.n_envs / env.num_envs), min(self.n_steps, 8))
+        if not self.keeps_n_steps:
+            self.n_steps = steps_for(env.num_envs, self.current_settings())
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
         self._make_buffer()
         if self._learner:
@@ -344,10 +345,9 @@ class STRO(OnPolicyAlgorithm):
         model = cls(stored["policy_class"], None, cores=cores, device=device, _init_setup_model=False, **dict(settings))
         with blaming(path), torch.random.fork_rng(devices=[]):  # loading must not disturb the program's own randomness
             model._restore(stored)
+        model.keeps_n_steps |= "n_steps" in changes
         if env is not None:
             model.set_env(env)
-            if "n_steps" in changes:
-                model.n_steps = settings.n_steps
             if model.seed is not None and model.env:
                 model.env.seed(int(model.rng.integers(2**31)))  # new episodes, not the first ones again
         if "seed" in kwargs:

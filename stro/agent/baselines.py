@@ -100,7 +100,7 @@ class PortableCopy:
             device="cpu",
             **shared,
         )
-        self._model.n_steps, self._model.seed = settings.n_steps, baseline.seed
+        self._model.n_steps, self._model.keeps_n_steps, self._model.seed = settings.n_steps, False, baseline.seed
 
     @torch.no_grad()
     def current(self) -> STRO:

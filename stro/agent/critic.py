@@ -15,6 +15,7 @@ from stro.trust_region.regression import Regression, Sample
 
 # The first guess at the size of the values, in rewards.
 FIRST_SCALE = 50.0
+MAX_REWARD = 10.0  # in units of that size
 # A wide critic's step costs far more, and fits more of the batch.
 STEPS, WIDE_STEPS, WIDE_WEIGHTS = 8, 3, 60_000
 
@@ -34,11 +35,14 @@ class Critic:
         self._in_head, self._in_bias = marking(set(head.parameters())), marking({getattr(head, "bias", self.lead)})
 
     def fit(self) -> None:
-        settings, replay, scale = self.settings, self.replay, self.heads.value_scale.scale
+        settings, scale = self.settings, self.heads.value_scale.scale
+        rewards = self.replay.facts[: len(self.replay), 0]
+        if not (self.network.weights() * self._in_head).any():
+            scale.fill_(FIRST_SCALE * float(rewards.double().square().mean().sqrt()) or 1.0)
+        # A rare large reward must not be thousands of units, or a single step would wreck the network.
+        if (growth := float(rewards.abs().max() / scale) / MAX_REWARD) > 1:
+            self._rescale(growth)
         average = self.network.weights()
-        if not (average * self._in_head).any():
-            size = FIRST_SCALE * float(replay.facts[: len(replay), 0].double().square().mean().sqrt())
-            scale.fill_(size or 1.0)
         self._unit, self._level, self._size = float(scale), scale.new_zeros(()), scale.new_ones(())
         if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
             self.regression.refresh(self._sample(newest=True).inputs)
@@ -50,13 +54,17 @@ class Critic:
         self.fits += 1
         if not average.isfinite().all():
             raise FloatingPointError("The critic's weights are no longer finite. Are some rewards near 1e38?")
+        self.lead = fitted - average
+        self.network.move(average)
+        if self._unit > 1e-12:
+            self._rescale(0.9 + 0.1 * float(self._size))  # towards the size of the targets
 
-        # The scale follows the size of the targets, and the last layer makes up for it.
-        growth = 0.9 + 0.1 * float(self._size) if self._unit > 1e-12 else 1.0
-        shrink = 1 + self._in_head * (1 / growth - 1)
-        self.lead = (fitted - average) * shrink
-        self.network.move(average * shrink)
-        scale *= growth
+    def _rescale(self, growth: float) -> None:
+        """Change the unit of the network's output, and let its last layer make up for it."""
+        shrink = 1 - self._in_head + self._in_head / growth
+        self.lead *= shrink
+        self.network.move(self.network.weights() * shrink)
+        self.heads.value_scale.scale *= growth
 
     def _sample(self, newest: bool) -> Sample:
         settings, replay = self.settings, self.replay

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from stro.agent.algorithm import STRO
 
 ARGUMENTS = ("policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs")
-NUMBERS = ("num_timesteps", "_n_updates", "_stats_window_size", "seed", "verbose", "mu")
+NUMBERS = ("num_timesteps", "_n_updates", "_stats_window_size", "seed", "verbose", "mu", "keeps_n_steps")
 
 
 def save_model(model: "STRO", target: Source) -> None:

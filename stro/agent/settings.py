@@ -141,13 +141,18 @@ def validated(kind: type[Model], values: Mapping[str, Any], also_known: Iterable
         raise InputError(" ".join(_explain(problem, kind, also_known) for problem in error.errors()[:4])) from None
 
 
+def steps_for(n_envs: float, settings: Settings) -> int:
+    """The `n_steps` that keeps a rollout's size with another number of environments, and is not too short for GAE."""
+    return max(round(settings.n_envs * settings.n_steps / n_envs), min(settings.n_steps, 8))
+
+
 def resolve(algo: str, given: Mapping[str, Any], preset: str, task: Task, also_known: Iterable[str] = ()) -> Any:
     """Defaults, then the preset, then `given`. What is not given follows what is."""
     kind = SETTINGS[algo]
     values = preset_values(preset, algo, task)
     base = kind.model_validate(values)
     if isinstance(n_envs := given.get("n_envs"), int | float) and 1 <= n_envs <= MAX_ENVS:
-        values["n_steps"] = max(round(base.n_envs * base.n_steps / n_envs), min(base.n_steps, 8))
+        values["n_steps"] = steps_for(n_envs, base)
     if isinstance(base, StroSettings) and isinstance(mu := given.get("mu"), int | float) and mu > 0:
         values |= {"mu_min": base.mu_min * mu / base.mu, "mu_max": base.mu_max * mu / base.mu}
     return validated(kind, values | dict(given), also_known)

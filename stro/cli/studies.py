@@ -104,8 +104,8 @@ def tune(
 ) -> None:
     """Search STRO's settings, and write the best as a file for --config. Repeat the command to resume."""
     from stro import studies
-    from stro.runs.yaml_input import parse_assignments
     from stro.runs.extras import require_extra
+    from stro.runs.yaml_input import parse_assignments
 
     require_extra("tune", "optuna")
     start: dict[str, Any] = {"steps": steps, "config": config, "settings": parse_assignments(assignments or [])}

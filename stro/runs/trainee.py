@@ -43,7 +43,7 @@ class Trainee:
             name = policy_name(adapt(self.env).observation_space, self.images)
             run: dict[str, Any] = {"seed": options.seed, "device": options.device, "cores": self.cores}
             self.model = STRO(name, self.env, preset="general", **run, **dict(settings))
-            self.model.anneal_until = self.budget
+            self.model.anneal_until, self.model.keeps_n_steps = self.budget, False
 
     @contextmanager
     def accepted(self) -> Iterator[STRO]:

@@ -198,7 +198,7 @@ def test_set_env_and_direct_calls():
     assert all(model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps) for _ in range(2))
     assert callback.locals["values"].shape == (4, 1)
     model.train()
-    assert model.num_timesteps == 128 and not torch.equal(weights(model), before)
+    assert model.num_timesteps == 2 * 4 * 64 and not torch.equal(weights(model), before)
 
 
 def test_attributes_changed_by_the_program_take_effect():

@@ -70,7 +70,7 @@ def test_loading_with_other_envs_and_settings_goes_on_learning(saved):
     model = STRO.load(saved, make_vec_env("CartPole-v1", 2), gamma=0.9, custom_objects={"clip_range": 0.0}, verbose=0)
     before = weights(model)
     model.learn(64, reset_num_timesteps=False)
-    assert (model.num_timesteps, model.gamma, model.n_envs) == (128, 0.9, 2)
+    assert (model.num_timesteps, model.gamma, model.n_envs, model.n_steps) == (128, 0.9, 2, 32)
     assert not torch.equal(weights(model), before)
     with pytest.raises(InputError, match="gamma is 7"):
         STRO.load(saved, gamma=7)

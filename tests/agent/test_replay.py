@@ -25,3 +25,11 @@ def test_the_critic_finds_the_values_of_a_countdown():
     model = STRO("MlpPolicy", Counter(terminate=6), n_steps=64, gamma=0.9, seed=0).learn(3000)
     values = model.policy.predict_values(torch.arange(6.0)[:, None]).detach().flatten()
     np.testing.assert_allclose(values, (1 - 0.9 ** np.arange(6, 0, -1)) / 0.1, rtol=0.02)
+
+
+def test_a_sudden_large_reward_does_not_wreck_the_critic():
+    env = Counter(terminate=6, reward=1e-9)
+    model = STRO("MlpPolicy", env, n_steps=64, gamma=0.9, critic_window=0, seed=0).learn(640)
+    env.reward = 1e6
+    values = model.learn(3000).policy.predict_values(torch.arange(6.0)[:, None]).detach().flatten()
+    np.testing.assert_allclose(values, 1e6 * (1 - 0.9 ** np.arange(6, 0, -1)) / 0.1, rtol=0.05)
