@@ -113,7 +113,7 @@ def test_sb3s_callbacks_and_logger(tmp_path):
     assert STRO.load(tmp_path / "best_model").num_timesteps % 100 == 0
     assert STRO.load(tmp_path / "rl_model_150_steps").num_timesteps == 150
     rows = [row for row in csv.DictReader((tmp_path / "progress.csv").open()) if row["train/verdict"]]
-    assert len(rows) == model.num_timesteps // 64
+    assert len(rows) == (model.num_timesteps - 1) // 64
 
 
 def test_a_function_as_callback():

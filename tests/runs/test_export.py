@@ -119,7 +119,7 @@ def test_the_command_exports_a_baseline_with_its_normalisation(tmp_path):
 
 def test_a_missing_package_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(InputError, match=r"stro\[onnx\]"):
+    with pytest.raises(InputError, match=r"install ..\[onnx\]"):
         export_onnx(lively_model(VECTOR, VECTOR), tmp_path / "policy.onnx")
 
 

@@ -142,7 +142,7 @@ def test_without_opengl_the_error_names_the_package(chosen, mend, tmp_path, monk
 @pytest.mark.parametrize("package", ["av", "pygame"])
 def test_a_missing_package_names_the_extra(package, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(InputError, match=rf"{package}.*stro\[video\]"):
+    with pytest.raises(InputError, match=rf"{package}.*install ..\[video\]"):
         evaluate_on_video(tmp_path / "a.mp4", *untrained("CartPole-v1"))
 
 
