@@ -22,7 +22,7 @@ class Settings(Options):
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = Field(8, description="copies of the environment")
     n_steps: Count = Field(64, description="steps of each copy in one rollout")
     gamma: Share = Field(0.995, description="discount")
-    gae_lambda: Share = Field(0.9, description="GAE's trade of bias against variance")
+    gae_lambda: Share = Field(0.95, description="GAE's trade of bias against variance")
     net_arch: Widths | None = Field(None, description="hidden layers; null is [64, 64], or none after a CNN")
     critic_arch: Widths | None = Field(None, description="the critic's hidden layers; null follows net_arch")
     activation: Literal["tanh", "relu"] = Field(

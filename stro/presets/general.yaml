@@ -6,7 +6,7 @@ when:
   # Continuous actions and a time limit of at most 250 steps, or 60. Past the limit values are bootstrapped, so a
   # longer horizon adds only noise.
   short:
-    all: {gamma: 0.98}
+    all: {gamma: 0.98, gae_lambda: 0.9}
   very_short:
     all: {gamma: 0.95}
   # At least 64 observed numbers and 8 continuous actions: the gradient is mostly noise, so lean on the critic.

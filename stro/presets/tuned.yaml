@@ -3,14 +3,12 @@ extends: general
 
 envs:
   HalfCheetah:
-    all: {log_std_init: -1}
+    all: {gae_lambda: 0.9, log_std_init: -1}
     stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
            std_rate: 0.25, critic_steps: 4, critic_lambda: 0.9, critic_segment: 16}
   Hopper:
-    all: {gae_lambda: 0.95}
     stro: {<<: *walker, critic_steps: 7}
   Walker2d:
-    all: {gae_lambda: 0.95}
     stro: {<<: *walker, critic_steps: 10, critic_minibatch: 1024}
   Swimmer:
     all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1024}

@@ -80,7 +80,9 @@ def parse_yaml(data: bytes | str, source: str) -> Any:
         raise InputError(f"{source} {fault}.") from None
     except MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source} is not valid YAML{line}: {error.problem}.") from None
+        pasted = "\xa0" in data if isinstance(data, str) else b"\xc2\xa0" in data
+        hint = " It holds a non-breaking space: retype that as a plain one." if pasted else ""
+        raise InputError(f"{source} is not valid YAML{line}: {error.problem}.{hint}") from None
     except (YAMLError, ValueError) as error:
         raise InputError(f"{source} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
 
