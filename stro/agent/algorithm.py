@@ -1,8 +1,6 @@
 """STRO as a Stable-Baselines3 algorithm."""
 
-import os
 import time
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -18,11 +16,11 @@ from stable_baselines3.common.utils import check_for_correct_spaces, get_system_
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from stro.agent import environments
-from stro.agent.archive import Source, blaming, read_archive
+from stro.agent.archive import Source, read_archive
 from stro.agent.batch import Batch
 from stro.agent.heads import Heads
 from stro.agent.learner import Learner
-from stro.agent.model_file import located, read_model, save_model
+from stro.agent.model_file import is_ours, load_model, located, save_model
 from stro.agent.policies import POLICIES, MlpPolicy, equip, policy_arguments
 from stro.agent.resources import checked_device, faster_device, threads, torch_threads
 from stro.agent.rollout import CallbackLocals, Rollout
@@ -308,7 +306,7 @@ class STRO(OnPolicyAlgorithm):
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         source = load_path_or_dict
-        if not isinstance(source, dict) and "tree.json" in _members(source := located(source)):
+        if not isinstance(source, dict) and is_ours(source := located(source)):
             source = self.get_parameters() | {"policy": read_archive(source, "model")["weights"]}
         super().set_parameters(source, exact_match, self.device if device == "auto" else device)
         if self._learner:
@@ -335,37 +333,4 @@ class STRO(OnPolicyAlgorithm):
         """Open a model file or a run folder. No code from it runs unless `trusted`. `kwargs` override what it holds."""
         if print_system_info:
             get_system_info()
-        path = located(path)
-        stored = read_model(path, trusted, (custom_objects or {}) | kwargs)
-        known = {*stored, *StroSettings.model_fields}
-        overrides = {key: value for key, value in (custom_objects or {}).items() if key in known} | kwargs
-        cores, changes = overrides.pop("cores", None), {k: v for k, v in overrides.items() if k not in stored}
-        stored |= {key: value for key, value in overrides.items() if key in stored}
-        settings = validated(StroSettings, stored.pop("settings").model_dump() | changes)
-        model = cls(stored["policy_class"], None, cores=cores, device=device, _init_setup_model=False, **dict(settings))
-        with blaming(path), torch.random.fork_rng(devices=[]):  # loading must not disturb the program's own randomness
-            model._restore(stored)
-        model.keeps_n_steps |= "n_steps" in changes
-        if env is not None:
-            model.set_env(env)
-            if model.seed is not None and model.env:
-                model.env.seed(int(model.rng.integers(2**31)))  # new episodes, not the first ones again
-        if "seed" in kwargs:
-            model.set_random_seed(model.seed)
-        return model
-
-    def _restore(self, stored: dict[str, Any]) -> None:
-        self.adapter = SpaceAdapter(*stored.pop("raw_spaces"))
-        self.rng.bit_generator.state, weights = stored.pop("generator"), stored.pop("weights")
-        vars(self).update(stored, action_space=self.adapter.action_space, n_envs=self.settings.n_envs)
-        self._setup_model()
-        self.policy.load_state_dict(weights)
-        if self.use_sde:
-            self.policy.reset_noise()
-
-
-def _members(source: Source) -> list[str]:
-    if isinstance(source, str | os.PathLike) and not os.path.isfile(source):  # noqa: PTH113
-        raise FileNotFoundError(f"There is no model file {source}.")
-    with blaming(source), zipfile.ZipFile(source) as archive:
-        return archive.namelist()
+        return load_model(cls, located(path), env, device, trusted, custom_objects or {}, kwargs)

@@ -1,4 +1,4 @@
-# What an environment gets when nothing is known of it but its spaces.
+# What an environment gets when nothing is known of it but its spaces and its time limit.
 ppo: {n_steps: 256}
 trpo: {n_steps: 256}
 
@@ -36,6 +36,6 @@ when:
       critic_segment: 16
       critic_window: 0
     # The Atari settings of rl-baselines3-zoo.
-    ppo: {gae_lambda: 0.95, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1, linear_decay: true,
-          ent_coef: 0.01, normalize: false}
+    ppo: {gae_lambda: 0.95, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1,
+          linear_decay: true, ent_coef: 0.01, normalize: false}
     trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}
