@@ -8,7 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from stro.agent.limits import check_rollout_memory
+from stro.agent.limits import check_memory
 from stro.agent.settings import StroSettings, resolve
 from stro.errors import InputError
 from stro.simulation.adapted import AdaptedVecEnv, adapt
@@ -28,7 +28,7 @@ def from_id(
     if "n_steps" in given:
         given = {"n_envs": 1, **given}  # as in PPO, where an id makes one environment
     settings = resolve("stro", given, preset, facts.task)
-    check_rollout_memory(settings, facts.observation_space)
+    check_memory(settings, facts.observation_space)
     cores = cores or useful_cores(spec, settings.n_envs)
     return make_vec_env(spec, settings.n_envs, cores, facts.render_mode), settings
 
@@ -39,7 +39,7 @@ def settings_for(env: VecEnv, given: Mapping[str, Any], preset: str) -> StroSett
     spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
     task = task_of(spec if isinstance(spec, EnvSpec) else None, env.observation_space, env.action_space)
     settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, task)
-    check_rollout_memory(settings, env.observation_space)
+    check_memory(settings, env.observation_space)
     return settings
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from gymnasium.envs.registration import EnvSpec
 from pydantic import BeforeValidator, Field, JsonValue
 
-from stro.agent.limits import check_rollout_memory
+from stro.agent.limits import check_memory
 from stro.agent.settings import SETTINGS, Settings, resolve, validated
 from stro.errors import InputError, suggestion
 from stro.simulation.registry import find_spec
@@ -112,7 +112,7 @@ def resolve_config(values: Mapping[str, Any]) -> RunConfig:
     settings = resolve(options.algo, given, options.preset, facts.task, RunOptions.model_fields)
     if settings.use_sde and not facts.continuous:
         raise InputError(f"use_sde needs continuous actions, and {spec.id} has none.")
-    check_rollout_memory(settings, facts.observation_space)
+    check_memory(settings, facts.observation_space)
     return RunConfig(options, settings)
 
 

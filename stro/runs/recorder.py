@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from itertools import compress
 from typing import Any, NamedTuple
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -85,7 +86,7 @@ class Recorder(BaseCallback):
     def _on_step(self) -> bool:
         dones = self.locals["dones"]
         if True in dones.tolist():
-            for info in self.locals["infos"]:
+            for info in compress(self.locals["infos"], dones):
                 if episode := info.get("episode"):
                     self.episodes.append((self.num_timesteps, episode["r"], episode["l"], round(self.seconds, 3)))
                     self.recent.append(episode["r"])

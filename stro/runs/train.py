@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from stro.agent.archive import blaming, read_archive
-from stro.agent.limits import check_rollout_memory
+from stro.agent.limits import check_memory
 from stro.agent.settings import validated
 from stro.agent.training_state import restore_training_state
 from stro.errors import InputError
@@ -60,7 +60,7 @@ def resume(
             return info
         if info.steps and not folder.checkpoint.exists():
             raise InputError(f"{folder.path} has no checkpoint.zip, so it can be evaluated but not resumed.")
-        check_rollout_memory(config.settings, survey(config.spec).observation_space)
+        check_memory(config.settings, survey(config.spec).observation_space)
         return _run(folder, config, info, watch, notify)
 
 

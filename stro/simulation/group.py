@@ -77,7 +77,9 @@ class EnvGroup:
             if terminated or truncated or episode.length == episode.cut:
                 # A copy, because the reset may overwrite the array.
                 info = {**info, "TimeLimit.truncated": not terminated, "terminal_observation": deepcopy(observation)}
-                if self.monitor and (terminated or truncated):
+                if not (terminated or truncated):
+                    info.pop("episode", None)  # the environment may use the key for something else
+                elif self.monitor:
                     info["episode"] = {"r": episode.score, "l": episode.length, "t": time.time() - self._began}
                 ended[i], observation = info, self._reset(i)
             observations.append(observation)

@@ -13,7 +13,7 @@ import optuna
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
-from stro.agent.limits import check_rollout_memory
+from stro.agent.limits import check_memory
 from stro.agent.settings import validated
 from stro.errors import InputError
 from stro.files import write_text
@@ -111,7 +111,7 @@ class _Search:
 
     def _next_job(self, trial: Trial) -> Job:
         config, seed = trial_config(self.base, trial.settings, self.fixed), self.record.seeds[len(trial.scores)]
-        check_rollout_memory(config.settings, self.observation_space)
+        check_memory(config.settings, self.observation_space)
         config = replace(config, options=config.options.model_copy(update={"cores": config.options.cores or 1}))
         return Job(self.out / "trials" / str(trial.number) / str(seed), with_seed(config, seed), config.flat(), False)
 

@@ -53,6 +53,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" 
         ("use_sde: true", "needs continuous actions"),
         ("env_kwargs: {size: 3}", "Cannot make CartPole-v1: .*size"),
         ("n_envs: 5000", "4096"),
+        (f"net_arch: {[16384] * 32}", "Lower net_arch"),
         ("gamma:\xa00.9\nseed: 1", "non-breaking space"),
         ("gamma: [0.9", "not valid YAML on line"),
         ("x: " + "[" * 5000, "nested more than 16"),
