@@ -1,6 +1,6 @@
 """A linear-quadratic regulator: bring a gantry crane's trolley home, and stop its load from swinging.
 
-    stro train --env envs.regulator:Regulator-v0 --steps 100k
+    stro train --env envs.regulator:Regulator-v0 --steps 150k
 
 The state x is the trolley's position and speed, and the rope's angle and its rate. The action u is the trolley's
 acceleration. Each step costs xᵀQx + uᵀRu and leads to Ax + Bu + noise, so the Riccati equation gives the best policy.

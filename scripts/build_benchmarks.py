@@ -37,9 +37,9 @@ def table(name: str, summary: Summary) -> str:
 
 
 if __name__ == "__main__":
-    mujoco, pong, games, rules = (
-        studies.read_summary(RESULTS / f"{name}.json") for name in ("mujoco", "pong", "atari", "step-rules")
-    )
+    names = "mujoco", "classic", "pong", "atari", "step-rules"
+    mujoco, classic, pong, games, rules = (studies.read_summary(RESULTS / f"{name}.json") for name in names)
+    fill("benchmarks.md", "classic scores", table("scores", classic))
     for name in ("scores", "reach", "verdicts"):
         fill("benchmarks.md", f"mujoco {name}", table(name, mujoco))
     fill("benchmarks.md", "published", against_published(mujoco))

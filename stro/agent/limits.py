@@ -1,4 +1,4 @@
-"""Refuse rollouts and networks that cannot fit in memory, before anything is allocated. This module loads without torch."""
+"""Refuse rollouts and networks that cannot fit in memory, before allocating. This module loads without torch."""
 
 from itertools import pairwise
 

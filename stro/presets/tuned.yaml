@@ -5,7 +5,7 @@ envs:
   HalfCheetah:
     all: {gae_lambda: 0.9, log_std_init: -1}
     stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
-           std_rate: 0.25, critic_steps: 4, critic_lambda: 0.9, critic_segment: 16}
+           std_rate: 0.25, critic_steps: 4}
   Hopper:
     stro: {<<: *walker, critic_steps: 7}
   Walker2d:
