@@ -67,7 +67,7 @@ def describe(value: Any, name: str = "") -> Any:
     return {"pickle": _pickled(value)}
 
 
-def _descendants(base: type) -> Iterator[type]:
+def _descendants(base: Any) -> Iterator[type]:
     yield base
     for child in base.__subclasses__():
         yield from _descendants(child)

@@ -92,9 +92,9 @@ class MlpPolicy(ActorCriticPolicy):
         gains: dict[Any, float] = {self.action_net: 1 if self.ortho_init else 0.1, self.value_net: 0.01 * shared}
         if not shared:
             # Small first layers start out nearly linear, and leave room for what the data puts there.
-            gains |= dict.fromkeys(self.mlp_extractor.value_net[:1], 0.1)
+            gains |= dict.fromkeys(list(self.mlp_extractor.value_net)[:1], 0.1)
             gains |= dict.fromkeys(
-                self.mlp_extractor.policy_net[:1], min(1, FULL_GAIN_INPUTS / self.features_dim) ** 0.5
+                list(self.mlp_extractor.policy_net)[:1], min(1, FULL_GAIN_INPUTS / self.features_dim) ** 0.5
             )
         for layer, gain in gains.items():
             layer.weight.data *= gain
