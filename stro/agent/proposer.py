@@ -139,11 +139,9 @@ class Proposer:
             value = ValueTerm(estimates.targets, spread, self.value_weight, self.settings.value_radius)
         actions, reference = torch.cat([b.actions for b in pool]), torch.cat([b.outputs for b in pool])
         signal = weights * centred / spread
-        inputs, terms = (
-            join([batch.observations for batch in pool]),
-            (self.settings.ent_coef, value, self._bounds(reference)),
-        )
-        return Surrogate(self.heads.family, inputs, actions, signal, reference, *terms), spread
+        inputs, bounds = join([batch.observations for batch in pool]), self._bounds(reference)
+        family, ent_coef = self.heads.family, self.settings.ent_coef
+        return Surrogate(family, inputs, actions, signal, reference, ent_coef, value, bounds), spread
 
     def _bounds(self, reference: Tensor) -> BoundsTerm | None:
         policy, family = self.heads.policy, self.heads.family

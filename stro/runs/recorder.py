@@ -17,6 +17,7 @@ from stro.agent.training_state import training_state
 from stro.runs.config import RunConfig
 from stro.runs.evaluate import evaluate
 from stro.runs.folder import RunFolder, RunInfo, Table
+from stro.runs.reporting import SCORE_WINDOW
 from stro.runs.signals import Interrupted, StopRequest
 from stro.runs.trainee import UPDATE_COLUMNS, Trainee
 
@@ -24,7 +25,6 @@ CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_SHARE = 0.01
 # TensorBoard costs more for each row than a small update does, so its rows are at most this many, and this far apart.
 TENSORBOARD_ROWS, TENSORBOARD_SECONDS = 200, 0.25
-SCORE_WINDOW = 100
 
 
 class Progress(NamedTuple):

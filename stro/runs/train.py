@@ -15,26 +15,22 @@ from stro.errors import InputError
 from stro.runs.config import RunConfig, RunOptions
 from stro.runs.folder import RunFolder, RunInfo, package_versions
 from stro.runs.recorder import Progress, Recorder
+from stro.runs.reporting import Notify, silent
 from stro.runs.signals import StopRequest
 from stro.runs.trainee import Trainee
 from stro.simulation.survey import survey
 
 Watch = Callable[[Progress], None]
-Notify = Callable[[str], None]
 # A run's results would mean nothing if any other setting changed on the way.
 MAY_CHANGE = {"steps", "cores", "device", "checkpoint_seconds", "eval_every"}
 
 
-def _ignore(_: Any) -> None:
-    pass
-
-
-def train(config: RunConfig, out: str | os.PathLike[str], watch: Watch = _ignore) -> RunInfo:
+def train(config: RunConfig, out: str | os.PathLike[str], watch: Watch = silent) -> RunInfo:
     """Train in a new run folder. `watch` is called after each iteration, and may raise to stop the run."""
     folder = RunFolder(out)
     with folder.locked():
         folder.require_unused()
-        return _run(folder, config, RunInfo(command=sys.argv), watch, _ignore)
+        return _run(folder, config, RunInfo(command=sys.argv), watch, silent)
 
 
 def resume(
@@ -42,8 +38,8 @@ def resume(
     steps: int | None = None,
     cores: int | None = None,
     device: str | None = None,
-    watch: Watch = _ignore,
-    notify: Notify = _ignore,
+    watch: Watch = silent,
+    notify: Notify = silent,
 ) -> RunInfo:
     """Carry on from the last checkpoint, to `steps` in all if given. `notify` hears of episodes that start anew."""
     folder = RunFolder(run)

@@ -17,8 +17,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from stro.errors import InputError
+from stro.runs.reporting import Notify
 from stro.studies.job import Job
-from stro.studies.launch import Notify
 from stro.studies.slot import STOP_SECONDS, Slot
 from stro.studies.transfer import Files, RunSnapshots, unpack, user_modules
 

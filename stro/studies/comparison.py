@@ -10,9 +10,10 @@ from typing import Any
 
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
+from stro.runs.reporting import Notify, silent
 from stro.studies.folder import Entry, Manifest, StudyFolder
 from stro.studies.job import Job
-from stro.studies.launch import Notify, launching, silent
+from stro.studies.launch import launching
 from stro.studies.logs import SettingsReader, differences
 from stro.studies.report import report_study
 from stro.studies.study import Plan, StudySource, plan_study

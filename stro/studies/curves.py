@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from stro.runs.reporting import SCORE_WINDOW
 from stro.studies.logs import Episodes
 
-WINDOW = 100
 POINTS = 200
 Axis = Literal["steps", "seconds"]
 
@@ -37,7 +37,7 @@ def learning_curve(episodes: Episodes, steps: float = 0, seconds: float = 0) -> 
     grid = even_steps(known_steps[-1])
     ended = np.searchsorted(episodes.steps, grid, side="right")
     grid, ended = grid[ended > 0], ended[ended > 0]
-    returns = np.array([episodes.returns[max(end - WINDOW, 0) : end].mean() for end in ended])
+    returns = np.array([episodes.returns[max(end - SCORE_WINDOW, 0) : end].mean() for end in ended])
     return Curve(grid, np.interp(grid, known_steps, np.maximum.accumulate(known_seconds)), returns)
 
 

@@ -1,6 +1,6 @@
 """Run jobs side by side, here or on a Ray cluster. This module loads without torch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from queue import LifoQueue
@@ -8,14 +8,9 @@ from typing import Protocol
 
 from stro.errors import InputError
 from stro.runs.extras import require_extra
+from stro.runs.reporting import Notify
 from stro.studies.job import Job
 from stro.studies.slot import Slot
-
-Notify = Callable[[str], None]
-
-
-def silent(_: str) -> None:
-    pass
 
 
 class Place(Protocol):

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stro.files import write_text
+from stro.runs.reporting import SCORE_WINDOW
 from stro.studies.aggregates import pool
-from stro.studies.curves import WINDOW
 from stro.studies.drawing import save_figure
 from stro.studies.figures import FIGURES
 from stro.studies.folder import Entry, StudyFolder
@@ -49,8 +49,10 @@ def caveats(summary: Summary) -> list[str]:
         notes.append("A result from a single seed has no interval, and a difference between two may be chance.")
     if any(1 < count < FEW_SEEDS for count in seeds):
         notes.append(f"Some results rest on fewer than {FEW_SEEDS} seeds, where bootstrap intervals are too narrow.")
-    if short := sum(0 < run.episodes < WINDOW for run in runs if run.status == "done"):
-        notes.append(f"{short} runs ended fewer than {WINDOW} episodes, so their scores include their first ones.")
+    if short := sum(0 < run.episodes < SCORE_WINDOW for run in runs if run.status == "done"):
+        notes.append(
+            f"{short} runs ended fewer than {SCORE_WINDOW} episodes, so their scores include their first ones."
+        )
     envs, strata = pool(summary)
     if envs and (left_out := [name for name in summary.variants if name not in strata]):
         notes.append(f"The IQM and profiles leave out variants that lack some environment: {', '.join(left_out)}.")

@@ -19,11 +19,11 @@ from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.folder import RunFolder
+from stro.runs.reporting import SCORE_WINDOW, Notify, silent
 from stro.simulation.survey import survey
-from stro.studies.curves import WINDOW
 from stro.studies.folder import read_json
 from stro.studies.job import Job
-from stro.studies.launch import Launcher, Notify, launching, silent
+from stro.studies.launch import Launcher, launching
 from stro.studies.logs import differences, read_episodes
 from stro.studies.search_space import chosen_settings, default_space, distributions, trial_config
 from stro.studies.study import MAX_RUNS, Layer, StudySource, as_mapping, with_seed
@@ -127,7 +127,7 @@ class _Search:
         if error or not (returns := read_episodes(job.folder).returns).size:
             self._end(trial, "failed", error or "no episode ended, so there is no score", job.log)
             return
-        trial.scores.append(float(returns[-WINDOW:].mean()))
+        trial.scores.append(float(returns[-SCORE_WINDOW:].mean()))
         if asked := self.asked.get(trial.number):
             asked.report(trial.score, len(trial.scores))
         if len(trial.scores) == len(self.record.seeds):
