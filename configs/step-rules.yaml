@@ -4,6 +4,9 @@ steps: 150k
 # This study chooses a default, so it keeps off the seeds that results are reported on.
 seeds: [100, 101, 102]
 baselines: [measured]
+preconditioner: kfac
+per_env:
+  HalfCheetah-v5: {mu: 0.15, mu_min: 0.06, mu_max: 0.3, std_rate: 0.25, bounds_pull: 0, critic_segment: 16}
 
 variants:
   measured: {}

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from stro.agent.actors import NumpyActor
 from stro.agent.batch import Batch
 from stro.agent.critic import Critic
 from stro.agent.heads import Heads
@@ -31,6 +32,8 @@ BLANK_KL = 0.05
 # With a shared value, advantages are scaled by a running spread of at least this share of the largest reward,
 # so that a long stretch without rewards is not blown up into a signal.
 MIN_SPREAD = 0.02
+# A few exact Fisher products mend what K-FAC's blocks miss. With more weights they cost more and mostly fit noise.
+MAX_REFINED_WEIGHTS, REFINEMENTS = 12_000, 3
 
 
 class Estimates(NamedTuple):
@@ -41,11 +44,20 @@ class Estimates(NamedTuple):
     targets: Tensor
 
 
+def _step_options(heads: Heads, settings: StroSettings) -> StroSettings:
+    """Settle `preconditioner: auto`. Only a plain MLP is sure to have the second derivatives that CG needs."""
+    if settings.preconditioner != "auto":
+        return settings
+    small = NumpyActor.supports(heads) and len(heads.actor.weights()) <= MAX_REFINED_WEIGHTS
+    iterations = min(settings.cg_iterations, REFINEMENTS)
+    return settings.model_copy(update={"preconditioner": "kfac_cg" if small else "kfac", "cg_iterations": iterations})
+
+
 class Proposer:
     def __init__(self, heads: Heads, settings: StroSettings, rng: np.random.Generator) -> None:
         self.heads, self.settings = heads, settings
         log_std = heads.log_std if heads.log_std is not None and heads.log_std.requires_grad else None
-        self.subproblem = Subproblem(heads.actor, log_std, settings, rng)
+        self.subproblem = Subproblem(heads.actor, log_std, _step_options(heads, settings), rng)
         trainable = heads.critic and heads.critic.parameters
         self.critic = Critic(heads, heads.critic, settings, rng) if heads.critic and trainable else None
         if isinstance(space := heads.policy.action_space, spaces.Box):

@@ -4,10 +4,11 @@ extends: general
 envs:
   HalfCheetah:
     all: {gae_lambda: 0.9, log_std_init: -1}
-    stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
-           std_rate: 0.25, critic_steps: 4}
+    stro: {n_steps: 128, preconditioner: auto, damping: 0.3, accept_ratio: -0.1, mu: 0.08, mu_min: 0.05, mu_max: 0.11,
+           std_rate: 0.6, critic_steps: 4, critic_lambda: 0.9, critic_damping: 0.003}
   Hopper:
-    stro: {<<: *walker, critic_steps: 7}
+    stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
+           critic_steps: 7}
   Walker2d:
     stro: {<<: *walker, critic_steps: 10, critic_minibatch: 1024}
   Swimmer:

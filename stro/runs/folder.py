@@ -82,6 +82,7 @@ class RunFolder:
         self.evaluations, self.tensorboard = self.path / "evaluations.csv", self.path / "tensorboard"
         self.model, self.best_model = self.path / "model.zip", self.path / "best_model.zip"
         self.checkpoint, self.curve = self.path / "checkpoint.zip", self.path / "curve.png"
+        self.prune_file = self.path / "prune.json"
 
     @property
     def is_run(self) -> bool:
@@ -113,9 +114,12 @@ class RunFolder:
         finally:
             lock.release()
 
-    def read_config(self) -> RunConfig:
+    def require_run(self) -> None:
         if not self.is_run:
             raise InputError(f"{self.path} is not a run folder: it has no config.yaml.")
+
+    def read_config(self) -> RunConfig:
+        self.require_run()
         self.read_info()  # refuses a newer format, before its settings are taken for mistakes
         return stored_config(read_mapping(self.config_file))
 

@@ -62,7 +62,7 @@ def prune(
         info = RunInfo(status="done", steps=teacher.num_timesteps, seconds=seconds, seed=config.options.seed)
         info.command, info.versions = sys.argv, package_versions()
         student.save(folder.model)
-        write_text(folder.path / "prune.json", result.model_dump_json(indent=2) + "\n")
+        write_text(folder.prune_file, result.model_dump_json(indent=2) + "\n")
         folder.write_info(info)
         folder.write_config(config)  # last, since it is what makes the folder a run
     return result

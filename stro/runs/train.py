@@ -43,8 +43,8 @@ def resume(
 ) -> RunInfo:
     """Carry on from the last checkpoint, to `steps` in all if given. `notify` hears of episodes that start anew."""
     folder = RunFolder(run)
-    folder.read_config()
-    if (folder.path / "prune.json").exists():
+    folder.require_run()
+    if folder.prune_file.exists():
         raise InputError(f"{folder.path} holds a pruned policy. Resume the run that it came from, then prune again.")
     with folder.locked():
         config, info = folder.read_runnable_config(), folder.read_info()

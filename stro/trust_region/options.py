@@ -24,7 +24,9 @@ class Options(BaseModel):
 
 
 class StepOptions(Options):
-    preconditioner: Literal["kfac", "cg"] = Field("kfac", description="K-FAC, or CG on exact Fisher products")
+    preconditioner: Literal["kfac", "cg", "kfac_cg", "auto"] = Field(
+        "kfac", description="K-FAC, CG on exact Fisher products, or both; auto is both for a small MLP, else K-FAC"
+    )
     damping: Positive = Field(0.1, description="added to the policy's Fisher matrix")
     cg_iterations: Count = Field(10, description="most CG iterations for one direction")
     curvature_memory: Annotated[Number, Field(ge=0, lt=1)] = Field(0.5, description="weight of the past in K-FAC")

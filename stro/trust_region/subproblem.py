@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stro.trust_region.fisher import conjugate_gradient, fisher_product
+from stro.trust_region.fisher import conjugate_gradient, fisher_operator
 from stro.trust_region.kfac import Kfac
 from stro.trust_region.network import Network, take
 from stro.trust_region.noisy_search import probabilistic_step
@@ -70,7 +70,7 @@ class Subproblem:
         """
         options, report = self.options, Step()
         share = options.std_share if self.log_std is not None else 0.0
-        if options.preconditioner == "kfac" and self.kfac.is_due(self.solves, options.curvature_interval):
+        if options.preconditioner != "cg" and self.kfac.is_due(self.solves, options.curvature_interval):
             self._refresh_curvature(surrogate)
         self.solves += 1
         origin = outputs = None
@@ -114,14 +114,17 @@ class Subproblem:
         self.kfac.refresh(take(surrogate.inputs, rows), lambda out: surrogate.score(out, draw_noise(self.rng, out)))
 
     def _precondition(self, batch: Surrogate, gradient: Tensor, report: Step) -> Tensor:
-        if self.options.preconditioner == "kfac":
+        if self.options.preconditioner in ("kfac", "auto"):
             return self.kfac.solve(gradient)
+        fisher = fisher_operator(self.network, batch.inputs, batch.divergence)
         solution = conjugate_gradient(
-            lambda v: fisher_product(self.network, batch.inputs, batch.divergence, v) + self.options.damping * v,
+            lambda v: fisher(v) + self.options.damping * v,
             gradient,
             self.options.cg_iterations,
+            precondition=self.kfac.solve if self.options.preconditioner == "kfac_cg" else torch.clone,
         )
         report.cg_iterations += solution.iterations
+        self._forget_broken_curvature(solution.residual)
         return solution.x
 
     def _line(self, batch: Surrogate, report: Step) -> tuple[Tensor, Line | None]:

@@ -21,6 +21,7 @@ IMAGE = spaces.Box(0, 255, (2, 40, 40), np.uint8)
     ("policy", "observations", "actions", "settings"),
     [
         ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {}),
+        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"preconditioner": "auto"}),
         ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"use_sde": True, "sde_sample_freq": 1}),
         ("MlpPolicy", None, spaces.MultiDiscrete([2, 3]), {"preset": "paper"}),
         ("CnnPolicy", IMAGE, None, {}),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from stro import STRO
@@ -33,6 +34,31 @@ def test_each_verdict_moves_mu_its_own_way(monkeypatch):
     assert [u.mu for u in log[1:]] == pytest.approx([0.1, 0.12, 0.12 * 0.8, 0.12 * 0.8 * 0.6])
     assert [u.radius for u in log[1:]] == pytest.approx([u.mu * u.gradient_norm for u in log[1:]])
     assert [u.ratio for u in log[1:]] == pytest.approx([u.actual / (u.sigma + u.predicted) for u in log[1:]])
+
+
+class OnceDifferentiable(nn.Module):
+    """As fused kernels often are."""
+
+    class Function(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(torch.autograd.function.once_differentiable(lambda _, slope: slope))
+
+    def forward(self, x):
+        return self.Function.apply(x).tanh()
+
+
+@pytest.mark.parametrize(
+    ("settings", "iterations"),
+    [
+        ({}, 3),
+        ({"cg_iterations": 2}, 2),
+        ({"net_arch": [256, 256]}, 0),
+        ({"policy_kwargs": {"activation_fn": OnceDifferentiable}}, 0),
+    ],
+)
+def test_auto_refines_only_a_small_plain_network(settings, iterations):
+    last = learn_and_log(small_model(preconditioner="auto", **settings), 4 * 128)[-1]
+    assert (last.inner_steps, last.cg_iterations) == (1, iterations)
 
 
 def test_rejections_roll_back_exactly_and_their_rollouts_are_reused(monkeypatch):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from stro.trust_region.families import Categorical, Gaussian
-from stro.trust_region.fisher import conjugate_gradient, fisher_product
+from stro.trust_region.fisher import conjugate_gradient, fisher_operator
 from stro.trust_region.kfac import Kfac
 from stro.trust_region.network import Network
 
@@ -35,13 +35,14 @@ def seeded():
     torch.manual_seed(0)
 
 
-def test_fisher_product_equals_the_dense_fisher_for_any_layers():
+@pytest.mark.parametrize("chunk", [3, 7])
+def test_fisher_products_equal_the_dense_fisher_for_any_layers(chunk):
     inputs, family = torch.randn(7, 1, 4, 4).double(), Categorical([3])
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Tanh(), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 3))
-    network = network_of(module, inputs, chunk=3)
-    vector = torch.randn_like(network.weights())
-    expected = dense_fisher(network, inputs, family) @ vector
-    torch.testing.assert_close(fisher_product(network, inputs, family.kl, vector), expected)
+    network = network_of(module, inputs, chunk)
+    dense, product = dense_fisher(network, inputs, family), fisher_operator(network, inputs, family.kl)
+    for vector in torch.randn_like(dense[:2]):
+        torch.testing.assert_close(product(vector), dense @ vector)
 
 
 @pytest.mark.parametrize("first", [nn.Linear(4, 5), nn.Conv2d(1, 5, 2)], ids=["linear", "conv"])
@@ -61,7 +62,7 @@ def test_convolution_factors_are_exact_when_positions_are_independent():
     kfac = Kfac(network, 1e-12, memory=0.0)
     kfac.refresh(inputs, lambda outputs: torch.eye(3).double().repeat(2, 1).repeat_interleave(16, 1) * 3**0.5)
     vector = torch.randn_like(network.weights())
-    product = fisher_product(network, inputs, lambda old, new: 0.5 * (new - old).square().sum(1), vector)
+    product = fisher_operator(network, inputs, lambda old, new: 0.5 * (new - old).square().sum(1))(vector)
     torch.testing.assert_close(kfac.solve(product), vector, atol=1e-3, rtol=1e-3)
 
 
@@ -72,7 +73,7 @@ def test_kfac_gives_the_natural_gradient_of_a_linear_gaussian():
         lambda x: torch.cat([layer(x), log_std.expand(len(x), 2)], 1), layer, [*layer.parameters()], inputs
     )
     vector = torch.randn_like(network.weights())
-    solved = kfac_of(network, inputs, family, 1e-14).solve(fisher_product(network, inputs, family.kl, vector))
+    solved = kfac_of(network, inputs, family, 1e-14).solve(fisher_operator(network, inputs, family.kl)(vector))
     torch.testing.assert_close(solved, vector, atol=1e-3, rtol=1e-3)
 
 
@@ -94,6 +95,22 @@ def test_conjugate_gradient_solves_and_says_when_it_did_not():
     assert solution.status == "converged"
     torch.testing.assert_close(solution.x, torch.linalg.solve(matrix, b))
     assert conjugate_gradient(matrix.mv, b, 2).status == "iteration limit"
+
+
+def test_a_few_iterations_from_kfac_come_nearest_to_the_natural_gradient():
+    inputs, family = torch.randn(200, 4).double() * torch.tensor([0.1, 1, 3, 10]), Categorical([3])
+    network = network_of(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3)), inputs)
+    dense, kfac = dense_fisher(network, inputs, family), kfac_of(network, inputs, family, 1e-3)
+    matrix = dense + 1e-3 * torch.eye(len(dense))
+    natural = torch.randn_like(network.weights())
+    gradient = matrix @ natural
+
+    def error(iterations, **options):
+        miss = conjugate_gradient(matrix.mv, gradient, iterations, 1e-10, **options).x - natural
+        return miss @ matrix @ miss
+
+    assert error(4, precondition=kfac.solve) < min(error(4), error(1, precondition=kfac.solve)) / 2
+    assert error(len(dense), precondition=kfac.solve) < 1e-9
 
 
 @pytest.mark.parametrize("factor", [0.0, -1.0, float("nan")])

@@ -45,7 +45,7 @@ class Problem:
 @given(
     seed=st.integers(0, 1000),
     radius=st.floats(1e-4, 1),
-    preconditioner=st.sampled_from(["kfac", "cg"]),
+    preconditioner=st.sampled_from(["kfac", "cg", "kfac_cg"]),
     inner_steps=st.integers(1, 4),
     minibatch_size=st.sampled_from([None, 128]),
     step_rule=st.sampled_from(["measured", "probabilistic"]),
@@ -62,7 +62,7 @@ def test_every_step_gains_and_stays_in_the_region(seed, radius, **options):
     assert 0 < step.gain == pytest.approx(((ratio - 1) * problem.advantages).mean().item(), rel=1e-2)
 
 
-@pytest.mark.parametrize("preconditioner", ["kfac", "cg"])
+@pytest.mark.parametrize("preconditioner", ["kfac", "cg", "kfac_cg"])
 def test_a_linear_policy_takes_the_closed_form_step(preconditioner):
     problem = Problem(hidden=False, preconditioner=preconditioner, damping=1e-8, std_share=0)
     before = problem.network.weights()
@@ -109,9 +109,17 @@ def test_a_useless_gradient_leaves_the_weights_alone(scale):
     assert torch.equal(problem.network.weights(), before)
 
 
+@pytest.mark.parametrize("preconditioner", ["kfac", "kfac_cg"])
+def test_non_finite_curvature_costs_one_step(preconditioner):
+    problem = Problem(preconditioner=preconditioner)
+    problem.solve(0.001)
+    problem.solver.kfac.factors[0].fill_(float("nan"))
+    assert [problem.solve().inner_steps for _ in range(2)] == [0, 1]
+
+
 @pytest.mark.parametrize("factor", [-1.0, float("nan")])
 def test_a_broken_fisher_product_leaves_the_weights_alone(factor, monkeypatch):
-    monkeypatch.setattr(subproblem, "fisher_product", lambda network, inputs, divergence, v: factor * v)
+    monkeypatch.setattr(subproblem, "fisher_operator", lambda *_: lambda v: factor * v)
     problem = Problem(preconditioner="cg")
     before = problem.network.weights()
     assert problem.solve().inner_steps == 0
