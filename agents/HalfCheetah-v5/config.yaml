@@ -2,7 +2,7 @@ env: HalfCheetah-v5             # a Gymnasium id, or module:Id
 env_kwargs: {}                  # arguments of the environment's constructor
 algo: stro                      # stro, ppo or trpo
 steps: 1000000                  # environment steps in all
-seed: 1                         # of the environments and the agent
+seed: 2                         # of the environments and the agent
 preset: tuned                   # where the settings that are not given come from
 cores: 1                        # null uses more than one where it pays
 device: auto                    # auto, cpu, cuda or cuda:N
@@ -22,7 +22,7 @@ ortho_init: true                # orthogonal initial weights
 log_std_init: -1.0              # initial log std of continuous actions; null is a quarter of their range
 use_sde: false                  # state-dependent exploration (gSDE)
 sde_sample_freq: -1             # steps between draws of gSDE's noise
-preconditioner: kfac            # K-FAC, or CG on exact Fisher products
+preconditioner: auto            # K-FAC, CG on exact Fisher products, or both; auto takes both for a small MLP
 damping: 0.3                    # added to the policy's Fisher matrix
 cg_iterations: 10               # most CG iterations for one direction
 curvature_memory: 0.5           # weight of the past in K-FAC
@@ -34,12 +34,12 @@ minibatch_size: null            # samples in an inner step's gradient; null take
 gain_tolerance: 0.0001          # inner steps stop when L changes by less, relatively
 entropy_tolerance: 0.05         # inner steps stop when entropy changes by more, relatively
 step_rule: measured             # step to the boundary, or search probabilistically inside it
-std_rate: 0.25                  # the log-std's multiplier over the mean's
+std_rate: 0.6                   # the log-std's multiplier over the mean's
 std_share: 0.1                  # the log-std's share of the radius
 critic_steps: 4                 # in each iteration; null is 8, or 3 for a wide critic
 critic_window: 8192             # recent samples that the critic learns from
 critic_segment: 64              # consecutive steps that each of the critic's targets may look ahead
-critic_lambda: 0.97             # λ of the critic's TD(λ) targets
+critic_lambda: 0.9              # λ of the critic's TD(λ) targets
 critic_average: 0.7             # weight of the past in its averaging
 critic_minibatch: 512           # samples in each of the critic's steps
 critic_damping: 0.003           # added to the critic's Gauss-Newton matrix
@@ -47,11 +47,11 @@ critic_rate: 0.3                # share taken of the critic's best step
 critic_step_rule: measured      # step by measured curvature, or search probabilistically
 ent_coef: 0.0                   # entropy bonus, against advantages of unit variance
 normalize: null                 # standardise observations; null does unless a network is custom
-mu: 0.15                        # initial μ in radius = μ·‖∇L‖
-mu_min: 0.06                    # least μ
-mu_max: 0.3                     # greatest μ
+mu: 0.08                        # initial μ in radius = μ·‖∇L‖
+mu_min: 0.05                    # least μ
+mu_max: 0.11                    # greatest μ
 anneal: 0.9                     # share of the radius gone by the last step
-bounds_pull: 0.0                # pull on a mean that lies outside the action range
+bounds_pull: 0.3                # pull on a mean that lies outside the action range
 fixed_radius: null              # a constant KL radius, in place of μ·‖∇L‖
 estimator: paired               # how a trial's actual gain is measured
 ratio_test: true                # false accepts every finite trial

@@ -2,7 +2,7 @@ env: Hopper-v5                  # a Gymnasium id, or module:Id
 env_kwargs: {}                  # arguments of the environment's constructor
 algo: stro                      # stro, ppo or trpo
 steps: 1000000                  # environment steps in all
-seed: 2                         # of the environments and the agent
+seed: 4                         # of the environments and the agent
 preset: tuned                   # where the settings that are not given come from
 cores: 1                        # null uses more than one where it pays
 device: auto                    # auto, cpu, cuda or cuda:N
@@ -22,7 +22,7 @@ ortho_init: true                # orthogonal initial weights
 log_std_init: null              # initial log std of continuous actions; null is a quarter of their range
 use_sde: false                  # state-dependent exploration (gSDE)
 sde_sample_freq: -1             # steps between draws of gSDE's noise
-preconditioner: kfac            # K-FAC, or CG on exact Fisher products
+preconditioner: kfac            # K-FAC, CG on exact Fisher products, or both; auto takes both for a small MLP
 damping: 0.3                    # added to the policy's Fisher matrix
 cg_iterations: 10               # most CG iterations for one direction
 curvature_memory: 0.5           # weight of the past in K-FAC

@@ -1,6 +1,6 @@
 """Fit a sparse policy to a dense one, on the states that both visit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,36 @@ FIRST_PENALTY = 0.02  # as a share of the loss of a policy that ignores the stat
 GAIN = 20.0
 RATE = 0.5  # at ExtraStep's full step length, the loss now and then leaps
 MAX_STATE_BYTES = 2**28
+# An episode's first steps are few and unlike the rest, and a student that fumbles them may never get going.
+OPENING_STEPS, OPENING_SHARE = 24, 0.25
 # For each round: states played, optimiser steps, and states in a step.
-VECTOR_EFFORT = 4096, 100, 512
+VECTOR_EFFORT = 4096, 400, 256
 IMAGE_EFFORT = 1024, 50, 64
+
+
+class Games:
+    """Episodes that go on from one round to the next, or start anew every `length` steps."""
+
+    def __init__(self, env: VecEnv, length: int | None = None) -> None:
+        self.env, self.length, self.observations, self.steps = env, length, env.reset(), 0
+
+    def play(self, player: STRO, count: int, deterministic: bool) -> Iterator[Inputs]:
+        for _ in range(count // self.env.num_envs):
+            inner = checked_observations(player, self.observations, (self.steps - 1) * self.env.num_envs)
+            yield player.policy.obs_to_tensor(inner)[0]
+            self.steps += 1
+            self.observations = self.env.step(player.predict(self.observations, deterministic=deterministic)[0])[0]
+            if self.length and self.steps % self.length == 0:
+                self.observations = self.env.reset()
 
 
 class Lessons:
     """States, each with the teacher's action distribution. Past MAX_STATE_BYTES, the oldest make room."""
 
-    def __init__(self, teacher: STRO, env: VecEnv) -> None:
-        self.teacher, self.env, self.observations = Heads(teacher.policy), env, env.reset()
+    def __init__(self, teacher: STRO, env: VecEnv, opening_env: VecEnv) -> None:
+        self.teacher, self.games, self.openings = Heads(teacher.policy), Games(env), Games(opening_env, OPENING_STEPS)
         self.states: Any = None
-        self.targets, self.steps = torch.empty(0), 0
+        self.targets = torch.empty(0)
         state_bytes = sum(
             leaf.size * np.dtype(leaf.inner.dtype).itemsize for leaf in teacher.adapter.observation_leaves.values()
         )
@@ -44,15 +62,13 @@ class Lessons:
 
     @torch.no_grad()
     def play(self, player: STRO, count: int, deterministic: bool) -> None:
-        seen = []
         if player.use_sde:
-            player.policy.reset_noise(self.env.num_envs)
-        for _ in range(min(count, self.capacity) // self.env.num_envs):
-            inner = checked_observations(player, self.observations, self.steps - self.env.num_envs)
-            seen.append(player.policy.obs_to_tensor(inner)[0])
-            self.steps += self.env.num_envs
-            self.observations = self.env.step(player.predict(self.observations, deterministic=deterministic)[0])[0]
-        states = join(seen)
+            player.policy.reset_noise(self.games.env.num_envs)
+        count = min(count, self.capacity)
+        early = min(int(OPENING_SHARE * count), self.capacity - count)
+        states = join(
+            [*self.games.play(player, count, deterministic), *self.openings.play(player, early, deterministic)]
+        )
         targets = _outputs(self.teacher, states)
         kept = slice(max(len(self.targets) + len(targets) - self.capacity, 0), None)
         self.targets = torch.cat([self.targets[kept], targets])
@@ -123,7 +139,9 @@ def _thinned(progress: float) -> float:
     return 1 - max(1 - progress / 0.8, 0) ** 2
 
 
-def distil(teacher: STRO, model: STRO, env: VecEnv, sparsity: float, watch: Callable[[float], None]) -> tuple[int, int]:
+def distil(
+    teacher: STRO, model: STRO, lessons: Lessons, sparsity: float, watch: Callable[[float], None]
+) -> tuple[int, int]:
     """Thin out `model`, a copy of `teacher`. Returns its counts of zeros and of weights. `watch` hears the share done.
 
     An l1 penalty is steered so that the zeros grow to `sparsity`. They are then fixed, and the rest is refitted with
@@ -131,7 +149,6 @@ def distil(teacher: STRO, model: STRO, env: VecEnv, sparsity: float, watch: Call
     mistakes (DAgger).
     """
     states, steps, batch_size = IMAGE_EFFORT if has_images(teacher.observation_space) else VECTOR_EFFORT
-    lessons = Lessons(teacher, env)
     for number in range(TEACHER_ROUNDS):
         lessons.play(teacher, states, deterministic=number % 2 == 1)
     student = Student(model, take(lessons.states, slice(2)))

@@ -4,14 +4,14 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from pydantic import BaseModel
 
 from stro.agent.resources import threads
 from stro.errors import InputError
 from stro.files import write_text
-from stro.runs.distil import distil
+from stro.runs.distil import Lessons, distil
 from stro.runs.evaluate import evaluate, open_run, own_randomness, playing_envs
 from stro.runs.folder import RunFolder, RunInfo, package_versions
 from stro.simulation.factory import spread_phases
@@ -49,10 +49,12 @@ def prune(
         except InputError:
             raise InputError(f"{folder.path} already holds a run. Choose another --out.") from None
         began = time.perf_counter()
-        with own_randomness(seed), threads(1), closing(playing_envs(spec, N_ENVS)) as env:
+        with own_randomness(seed), threads(1), ExitStack() as stack:
+            env, opening_env = (stack.enter_context(closing(playing_envs(spec, N_ENVS))) for _ in range(2))
             env.seed(seed)
+            opening_env.seed(seed + N_ENVS)
             spread_phases(env, 0)
-            zeros, weights = distil(teacher, student, env, sparsity, watch)
+            zeros, weights = distil(teacher, student, Lessons(teacher, env, opening_env), sparsity, watch)
         seconds = round(time.perf_counter() - began, 3)
         dense, sparse = (
             evaluate(model, spec, episodes, seed, max_steps=config.options.eval_max_steps).returns

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from stable_baselines3.common.vec_env import DummyVecEnv
 from typer.testing import CliRunner
 
 from stro import STRO
@@ -16,6 +17,7 @@ from stro.runs.evaluate import evaluate, open_run, playing_envs
 from stro.runs.export import export_onnx
 from stro.runs.prune import prune
 from stro.runs.train import resume, train
+from tests.toy_envs import Counter
 
 VECTOR, IMAGE = Box(-1, 1, (3,)), Box(0, 255, (8, 8, 3), np.uint8)
 KINDS = {
@@ -128,11 +130,20 @@ def test_the_seed_fixes_the_result(dense, tmp_path, brief):
 def test_the_kept_states_are_bounded_and_keep_their_labels(dense, monkeypatch):
     monkeypatch.setattr(distil, "MAX_STATE_BYTES", 20 * 4 * 8)
     config, model = open_run(dense)
-    lessons = distil.Lessons(model, playing_envs(config.spec, 2))
+    lessons = distil.Lessons(model, playing_envs(config.spec, 2), playing_envs(config.spec, 2))
     for count in 8, 100, 6:
         lessons.play(model, count, deterministic=False)
     assert len(lessons.states) == 20
     torch.testing.assert_close(lessons.targets[:, :1], model.policy.get_distribution(lessons.states).mode())
+
+
+def test_lessons_hold_many_openings_and_late_states_too():
+    model, envs = STRO("MlpPolicy", Counter()), [DummyVecEnv([Counter]) for _ in range(2)]
+    lessons = distil.Lessons(model, *envs)
+    for _ in range(3):
+        lessons.play(model, 4 * distil.OPENING_STEPS, deterministic=True)
+    ages = lessons.states[:, 0]
+    assert ((ages == 0).sum(), ages.max()) == (4, 12 * distil.OPENING_STEPS - 1)
 
 
 @pytest.mark.parametrize("sparsity", [0, 1, 80, float("nan")])
