@@ -1,51 +1,73 @@
 """Rebuild the tables and plots of docs/benchmarks.md from the study summaries in docs/results/.
 
-To publish a study, copy its summary.json there under the name that this script reads.
+publish_study.py puts a study's summary there.
 """
 
-from statistics import geometric_mean
+from functools import partial
 
+from benchmark_tables import against_baseline, against_published, against_stock, relative_scores, side_by_side
 from pages import DOCS, fill, markdown
 
 from stro import studies
 from stro.studies.summary import Summary
 
 RESULTS = DOCS / "results"
-# The best on-policy scores at 1M steps that we know of. docs/benchmarks.md names their sources.
-PUBLISHED = {
-    "HalfCheetah-v5": 5784,
-    "Hopper-v5": 3372,
-    "Walker2d-v5": 4502,
-    "Ant-v5": 3554,
-    "Swimmer-v5": 359,
-    "Humanoid-v5": 3600,
-}
+put = partial(fill, "benchmarks.md")
 
 
-def against_published(summary: Summary) -> str:
-    rows, ratios = [], []
-    for cell in summary.select(variants=["STRO"]).cells:
-        ratios.append(cell.scores.mean() / PUBLISHED[cell.env])
-        each = ", ".join(f"{score:,.0f}" for score in cell.scores)
-        rows.append([cell.env, each, f"{PUBLISHED[cell.env]:,}", f"{ratios[-1]:.2f}"])
-    rows.append(["Geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**"])
-    return markdown(["Environment", "STRO, each seed", "Published", "Mean over published"], *rows)
+def read(name: str) -> Summary:
+    return studies.read_summary(RESULTS / f"{name}.json")
 
 
 def table(name: str, summary: Summary) -> str:
     return studies.TABLES[name](summary).to_markdown()
 
 
-if __name__ == "__main__":
-    names = "mujoco", "classic", "pong", "atari", "step-rules"
-    mujoco, classic, pong, games, rules = (studies.read_summary(RESULTS / f"{name}.json") for name in names)
-    fill("benchmarks.md", "classic scores", table("scores", classic))
-    for name in ("scores", "reach", "verdicts"):
-        fill("benchmarks.md", f"mujoco {name}", table(name, mujoco))
-    fill("benchmarks.md", "published", against_published(mujoco))
+def plot(name: str, summary: Summary, axis: str = "steps") -> None:
+    studies.save_figure(studies.FIGURES[f"curves_{axis}"](summary), RESULTS / f"{name}-{axis}.png")
+
+
+def mujoco() -> None:
+    summary, stock = read("mujoco"), read("stock-rates")
+    for name in ("scores", "verdicts"):
+        put(f"mujoco {name}", table(name, summary))
+    put("published", against_published(summary))
+    put("against the better", against_baseline(summary, stock, ["PPO", "TRPO"]))
+    put("against PPO", against_baseline(summary, stock, ["PPO"]))
     for axis in ("steps", "seconds"):
-        studies.save_figure(studies.FIGURES[f"curves_{axis}"](mujoco), RESULTS / f"mujoco-{axis}.png")
-    atari = Summary(cells=pong.cells + games.cells)
-    fill("benchmarks.md", "atari scores", table("scores", atari))
-    studies.save_figure(studies.FIGURES["curves_steps"](atari), RESULTS / "atari-steps.png")
-    fill("benchmarks.md", "step rules", table("scores", rules))
+        plot("mujoco", summary, axis)
+
+
+def untuned() -> None:
+    summary = read("untuned")
+    put("untuned", against_stock(summary))
+    plot("untuned", summary)
+
+
+def ablation() -> None:
+    summary = read("ablation")
+    head = ["Variant", *summary.envs, "Relative score"]
+    parts = ["no ratio test", "fixed radius", "no forced acceptance", "no σ", "paper"]
+    put("ablation", markdown(head, *relative_scores(summary, "STRO", parts)))
+    starts = {
+        name: [f"{name}, tenfold radius", f"{name}, tenth radius"]
+        for name in ("STRO", "TRPO")
+        if name in summary.variants
+    }
+    put("radius", markdown(head, *(row for name in starts for row in relative_scores(summary, name, starts[name]))))
+
+
+def atari() -> None:
+    summary = Summary(cells=read("pong").cells + read("atari").cells)
+    put("atari scores", table("scores", summary))
+    plot("atari", summary)
+
+
+if __name__ == "__main__":
+    mujoco()
+    untuned()
+    ablation()
+    atari()
+    put("classic scores", table("scores", read("classic")))
+    put("preconditioners", side_by_side(read("preconditioners")))
+    put("step rules", table("scores", read("step-rules")))

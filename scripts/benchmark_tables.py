@@ -1,0 +1,116 @@
+"""The tables of docs/benchmarks.md that a study's own report does not have."""
+
+import math
+from collections.abc import Iterable
+from statistics import geometric_mean
+
+import numpy as np
+from pages import markdown
+
+from stro.studies.curves import Curve, common_band, first_reach
+from stro.studies.statistics import stratified_bootstrap
+from stro.studies.summary import Cell, Summary
+from stro.studies.tables import shown
+
+# The best on-policy scores at 1M steps that we know of. docs/benchmarks.md names their sources.
+PUBLISHED = {
+    "HalfCheetah-v5": 5784,
+    "Hopper-v5": 3372,
+    "Walker2d-v5": 4502,
+    "Ant-v5": 3554,
+    "Swimmer-v5": 359,
+    "Humanoid-v5": 3600,
+}
+
+
+def cell_of(summary: Summary, env: str, variant: str) -> Cell:
+    return summary.select([env], [variant]).cells[0]
+
+
+def mean_and_sd(values: Iterable[float]) -> str:
+    array = np.array(list(values))
+    return f"{shown(float(array.mean()))} ± {shown(float(f'{array.std(ddof=1):.2g}'))}"
+
+
+def mean_curve(cell: Cell) -> Curve:
+    curves = [run.curve for run in cell.scored]
+    steps, returns = common_band(curves, "steps")
+    seconds = np.mean([np.interp(steps, curve.steps, curve.seconds) for curve in curves], axis=0)
+    return Curve(steps, seconds, returns.mean(0))
+
+
+def race(ours: Cell, theirs: Cell) -> tuple[float, float, float, float]:
+    """Steps and seconds until our mean curve, and then theirs, first reaches their final score."""
+    own = mean_curve(theirs)
+    return *first_reach(mean_curve(ours), own.returns[-1]), *first_reach(own, own.returns[-1])
+
+
+def _thousands(steps: float) -> str:
+    return f"{steps / 1000:,.0f}k" if math.isfinite(steps) else "never"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}" if math.isfinite(value) else "–"
+
+
+def against_published(summary: Summary) -> str:
+    rows, ratios = [], []
+    for cell in summary.select(variants=["STRO"]).cells:
+        ratios.append(cell.scores.mean() / PUBLISHED[cell.env])
+        each = "; ".join(f"{score:,.0f}" for score in cell.scores)
+        rows.append([cell.env, each, f"{PUBLISHED[cell.env]:,}", _ratio(ratios[-1])])
+    rows.append(["Geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**"])
+    return markdown(["Environment", "STRO, each seed", "Published", "Mean over published"], *rows)
+
+
+def against_baseline(summary: Summary, stock: Summary, baselines: list[str]) -> str:
+    """On each environment, against whichever of `baselines` scores most."""
+    rows, reached = [], []
+    for env in summary.envs:
+        theirs = max(summary.select([env], baselines).cells, key=lambda cell: cell.scores.mean())
+        steps, seconds, their_steps, their_seconds = race(cell_of(summary, env, "STRO"), theirs)
+        [timed] = cell_of(stock, env, theirs.variant).runs
+        ratios = steps / their_steps, seconds / their_seconds, seconds / (their_steps * timed.seconds / timed.steps)
+        rows.append([env, theirs.variant, _thousands(their_steps), _thousands(steps), *map(_ratio, ratios)])
+        reached += [ratios] if math.isfinite(steps) else []
+    means = [f"**{geometric_mean(column):.2f}**" for column in zip(*reached, strict=True)]
+    rows.append([f"Geometric mean of the {len(reached)} reached", "", "", "", *means])
+    head = ["Environment", "Baseline", "Its steps", "STRO's steps", "Steps ratio", "Time ratio", "At stock speed"]
+    return markdown(head, *rows)
+
+
+def against_stock(summary: Summary) -> str:
+    rows = []
+    for env in summary.envs:
+        ours, theirs = (cell_of(summary, env, name) for name in ("STRO", "stock PPO"))
+        if any(len(cell.scored) < len(cell.runs) for cell in (ours, theirs)):
+            counts = (f"{len(cell.scored)} of {len(cell.runs)} seeds ended an episode" for cell in (ours, theirs))
+            rows.append([env, *counts, "–", "–"])
+            continue
+        steps, seconds, their_steps, their_seconds = race(ours, theirs)
+        ratios = [_ratio(steps / their_steps), _ratio(seconds / their_seconds)]
+        learnt = np.ptp(mean_curve(theirs).returns) > 0
+        rows.append([env, mean_and_sd(ours.scores), mean_and_sd(theirs.scores), *(ratios if learnt else "––")])
+    return markdown(["Environment", "STRO", "Stock PPO", "Steps ratio", "Time ratio"], *rows)
+
+
+def side_by_side(summary: Summary) -> str:
+    rows = [[env, *(mean_and_sd(cell.scores) for cell in summary.of_env(env))] for env in summary.envs]
+    return markdown(["Environment", *summary.variants], *rows)
+
+
+def _geometric_ratio(strata: list[np.ndarray]) -> np.ndarray:
+    """Strata alternate between a variant's scores on an environment and the reference's."""
+    logs = np.log([stratum.mean(-1) for stratum in strata])
+    return np.exp((logs[::2] - logs[1::2]).mean(0))
+
+
+def relative_scores(summary: Summary, reference: str, variants: list[str]) -> list[list[str]]:
+    """Rows of each variant's scores, and their geometric mean over the reference's with its 95% interval."""
+    rows = []
+    for name in (reference, *variants):
+        strata = [cell_of(summary, env, side).scores for env in summary.envs for side in (name, reference)]
+        value, low, high = stratified_bootstrap(_geometric_ratio, strata)
+        ratio = "1" if name == reference else f"{value:.2f} ({low:.2f} to {high:.2f})"
+        rows.append([name, *map(mean_and_sd, strata[::2]), ratio])
+    return rows
