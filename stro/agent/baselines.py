@@ -8,13 +8,15 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from stro.agent.algorithm import STRO
 from stro.agent.layers import SmallCnn, small_cnns, take_backgrounds
 from stro.agent.policies import LOG_STD, LOG_STD_SDE, POLICIES, action_frame, policy_arguments, policy_name
-from stro.agent.resources import checked_device, faster_device, threads
+from stro.agent.resources import checked_device, faster_device, prefers_bfloat16, threads
 from stro.agent.settings import BaselineSettings, PpoSettings, Settings
 from stro.simulation.adapted import adapt
 from stro.simulation.checks import CheckedVecEnv
@@ -23,6 +25,22 @@ from stro.trust_region.network import each
 
 # What the constructors take under the same name, besides each algorithm's own settings.
 SHARED_ARGUMENTS = {"n_steps", "gamma", "gae_lambda", "use_sde", "sde_sample_freq"}
+
+
+class _ReadsBytes(BasePolicy):
+    def extract_features(self, obs: Any, features_extractor: Any) -> torch.Tensor:
+        # `take_backgrounds` needs the plain pass of a blank network.
+        if type(features_extractor) is SmallCnn and prefers_bfloat16(obs.device) and not features_extractor.is_blank:
+            return features_extractor.forward_bytes(obs.contiguous(memory_format=torch.channels_last))
+        return super().extract_features(obs, features_extractor)
+
+
+class QuickCnnPolicy(ActorCriticCnnPolicy, _ReadsBytes):
+    """SB3's policy with STRO's bfloat16 pass. It is for PPO: TRPO's conjugate gradients need float32."""
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        super()._build(lr_schedule)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _normalized(env: VecEnv, gamma: float) -> VecNormalize:
@@ -65,7 +83,8 @@ def make_baseline(settings: BaselineSettings, raw_env: VecEnv, seed: int, device
     chosen = faster_device(env.observation_space, weights=0) if device == "auto" else checked_device(device)
     with threads(1):
         algorithm: Any = PPO if isinstance(settings, PpoSettings) else TRPO
-        return algorithm(name, env, policy_kwargs=policy_kwargs, seed=seed, device=chosen, **arguments)
+        policy = QuickCnnPolicy if algorithm is PPO and name == "CnnPolicy" else name
+        return algorithm(policy, env, policy_kwargs=policy_kwargs, seed=seed, device=chosen, **arguments)
 
 
 class TakeBackgrounds(BaseCallback):

@@ -11,6 +11,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape, preprocess_obs
 from torch import Tensor
 
 from stro.agent.layers import Normalizer, Rescale, SmallCnn, small_cnns
+from stro.agent.resources import prefers_bfloat16
 from stro.simulation.spaces import has_images, is_image
 from stro.trust_region.families import Bernoulli, Categorical, Family, Gaussian
 from stro.trust_region.network import Inputs, Network, parameters_behind
@@ -26,10 +27,6 @@ def family_for(space: spaces.Space) -> Family:
     return (Bernoulli if isinstance(space, spaces.MultiBinary) else Gaussian)(spaces.flatdim(space))
 
 
-def _has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-
-
 class Heads:
     """If actor and critic share weights, `critic` is None and the value is the last column of the actor's outputs."""
 
@@ -42,7 +39,7 @@ class Heads:
         self.log_std = policy.log_std if isinstance(self.family, Gaussian) and not self.sde else None
         self._made_for = self._layout()
         self.own_cnn = type(policy.features_extractor) is SmallCnn and is_image(self.space) and policy.normalize_images
-        self._half = self.own_cnn and self.device.type == "cpu" and _has_bfloat16()
+        self._half = self.own_cnn and prefers_bfloat16(self.device)
         if self.own_cnn:
             policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

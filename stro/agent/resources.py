@@ -33,6 +33,10 @@ def faster_device(observation_space: spaces.Space, weights: int) -> torch.device
     return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")
 
 
+def prefers_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
 @cache
 def _pools() -> ThreadpoolController:
     return ThreadpoolController()
