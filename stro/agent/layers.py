@@ -16,7 +16,9 @@ EPSILON = 1e-8
 # The three strided convolutions need at least this many pixels a side.
 MIN_STRIDED_SIDE = 36
 # What moves in a game is small and faint beside the background, so it is amplified once that is taken off.
-IMAGE_GAIN = 4.0
+# Each level of a byte then counts 1/64, so bfloat16 holds a pixel less a whole-numbered background exactly. That
+# matters: natural steps learn to read the background's rounding errors, and float32 would play another policy.
+IMAGE_GAIN = 255 / 64
 BACKGROUND_FRAMES = 256
 
 
@@ -148,7 +150,7 @@ def take_backgrounds(policy: Any, observations: Inputs) -> None:
 
     def take_background(cnn: SmallCnn, arguments: tuple[Tensor]) -> None:
         cnn.gain.fill_(IMAGE_GAIN)
-        cnn.shift.copy_(-IMAGE_GAIN * arguments[0].mean(0))
+        cnn.shift.copy_((255 * arguments[0].mean(0)).round() * (-IMAGE_GAIN / 255))
 
     handles = [cnn.register_forward_pre_hook(take_background) for cnn in small_cnns(policy) if cnn.is_blank]
     if handles:

@@ -24,7 +24,8 @@ def each(function: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def take(inputs: Inputs, rows: Rows) -> Inputs:
-    return each(lambda part: part[rows] if isinstance(rows, slice) else part.index_select(0, rows), inputs)
+    # index_select is quicker on vectors, but would undo the channels-last layout of images.
+    return each(lambda x: x[rows] if isinstance(rows, slice) or x.ndim > 2 else x.index_select(0, rows), inputs)
 
 
 def count(inputs: Inputs) -> int:
