@@ -10,8 +10,6 @@ from torch import nn
 
 from stro.agent.heads import Heads
 from stro.agent.layers import CLIP, EPSILON, Moments, QuickTanh
-from stro.agent.policies import PLAIN_EXTRACTORS, POLICIES
-from stro.simulation.spaces import has_images
 
 ZERO, LOW, HIGH = np.float32(0), np.float32(-CLIP), np.float32(CLIP)
 ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
@@ -70,13 +68,6 @@ def _encoder(space: spaces.Space, moments: Moments | None) -> Callable[[np.ndarr
 class NumpyActor(Actor):
     """Runs a plain MLP in NumPy, whose calls cost a fraction of torch's on a batch this small."""
 
-    @staticmethod
-    def supports(heads: Heads) -> bool:
-        policy = heads.policy
-        plain = type(policy) in POLICIES.values() and type(policy.features_extractor) in PLAIN_EXTRACTORS
-        flat = not has_images(heads.space) and not any(True for _ in policy.features_extractor.parameters())
-        return plain and flat and not heads.sde and policy.activation_fn in ACTIVATIONS
-
     def reload(self) -> None:
         policy, moments = self.heads.policy, self.heads.normalizer.by_key()
         if isinstance(space := self.heads.space, spaces.Dict):
@@ -102,4 +93,4 @@ class NumpyActor(Actor):
 
 
 def make_actor(heads: Heads, rng: np.random.Generator, n_steps: int, n_envs: int) -> Actor:
-    return (NumpyActor if NumpyActor.supports(heads) else Actor)(heads, rng, n_steps, n_envs)
+    return (NumpyActor if heads.is_plain_mlp else Actor)(heads, rng, n_steps, n_envs)

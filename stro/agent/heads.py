@@ -8,9 +8,10 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_obs_shape, preprocess_obs
-from torch import Tensor
+from torch import Tensor, nn
 
-from stro.agent.layers import Normalizer, Rescale, SmallCnn, small_cnns
+from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, small_cnns
+from stro.agent.policies import PLAIN_EXTRACTORS, POLICIES
 from stro.agent.resources import prefers_bfloat16
 from stro.simulation.spaces import has_images, is_image
 from stro.trust_region.families import Bernoulli, Categorical, Family, Gaussian
@@ -57,6 +58,14 @@ class Heads:
         # Everything that a roll-back restores.
         self.behaviour: list[Tensor] = [*moved, *self.normalizer.buffers()]
         self.behaviour += [buffer for cnn in small_cnns(policy) for buffer in cnn.buffers()]
+
+    @property
+    def is_plain_mlp(self) -> bool:
+        """Whether the actor is stro's own stack of linear layers, with nothing learnt before it and no gSDE."""
+        policy = self.policy
+        own = type(policy) in POLICIES.values() and type(policy.features_extractor) in PLAIN_EXTRACTORS
+        flat = not has_images(self.space) and not any(True for _ in policy.features_extractor.parameters())
+        return own and flat and not self.sde and policy.activation_fn in (QuickTanh, nn.ReLU)
 
     def _layout(self) -> list[tuple[int, bool]]:
         return [(id(p), p.requires_grad) for p in self.policy.parameters()]

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 from gymnasium import spaces
 
-from stro.agent.settings import Settings, StroSettings
+from stro.agent.settings import MLP_WIDTHS, Settings, StroSettings
 from stro.errors import InputError
 from stro.simulation.spaces import is_image, leaves
 
@@ -30,7 +30,7 @@ def check_memory(settings: Settings, observation_space: spaces.Space) -> None:
             f"Lower n_steps or n_envs{', or critic_window' * bool(window)}."
         )
     inputs = sum(spaces.flatdim(leaf) for leaf in arrays if not is_image(leaf))
-    actor = (64, 64) if settings.net_arch is None else settings.net_arch
+    actor = MLP_WIDTHS if settings.net_arch is None else settings.net_arch
     weights = sum(a * b for widths in (actor, settings.critic_arch or actor) for a, b in pairwise((inputs, *widths)))
     if weights * BYTES_PER_WEIGHT > memory:
         raise InputError(

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, SmallCombined
-from stro.agent.settings import Settings
+from stro.agent.settings import MLP_WIDTHS, Settings
 
 # Extractors that are known not to read meaning, such as an index or a mask, into an observation's exact values.
 PLAIN_EXTRACTORS = (FlattenExtractor, CombinedExtractor, SmallCombined)
@@ -128,7 +128,7 @@ def policy_arguments(settings: Settings, name: str) -> dict[str, Any]:
     """The `policy_kwargs` that the settings stand for, where they differ from the policy's defaults."""
     arguments: dict[str, Any] = {}
     if settings.net_arch is not None or settings.critic_arch is not None:
-        actor = settings.net_arch if settings.net_arch is not None else () if name == "CnnPolicy" else (64, 64)
+        actor = settings.net_arch if settings.net_arch is not None else () if name == "CnnPolicy" else MLP_WIDTHS
         critic = settings.critic_arch if settings.critic_arch is not None else actor
         arguments["net_arch"] = {"pi": list(actor), "vf": list(critic)}
     if settings.activation == "relu":

@@ -8,7 +8,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from stro.agent.actors import NumpyActor
 from stro.agent.batch import Batch
 from stro.agent.critic import Critic
 from stro.agent.heads import Heads
@@ -48,7 +47,7 @@ def _step_options(heads: Heads, settings: StroSettings) -> StroSettings:
     """Settle `preconditioner: auto`. Only a plain MLP is sure to have the second derivatives that CG needs."""
     if settings.preconditioner != "auto":
         return settings
-    small = NumpyActor.supports(heads) and len(heads.actor.weights()) <= MAX_REFINED_WEIGHTS
+    small = heads.is_plain_mlp and len(heads.actor.weights()) <= MAX_REFINED_WEIGHTS
     iterations = min(settings.cg_iterations, REFINEMENTS)
     return settings.model_copy(update={"preconditioner": "kfac_cg" if small else "kfac", "cg_iterations": iterations})
 

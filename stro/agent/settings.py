@@ -12,6 +12,7 @@ from stro.trust_region.options import Count, CriticOptions, Number, Options, Pos
 from stro.trust_region.ratio import RadiusRule
 
 MAX_ENVS = 4096
+MLP_WIDTHS = (64, 64)  # SB3's
 Widths = Annotated[tuple[Annotated[Count, Field(le=16384)], ...], Field(max_length=32)]
 NonNegative = Annotated[Number, Field(ge=0)]
 

@@ -52,7 +52,8 @@ class Lessons:
     """States, each with the teacher's action distribution. Past MAX_STATE_BYTES, the oldest make room."""
 
     def __init__(self, teacher: STRO, env: VecEnv, opening_env: VecEnv) -> None:
-        self.teacher, self.games, self.openings = Heads(teacher.policy), Games(env), Games(opening_env, OPENING_STEPS)
+        self.teacher, self._heads = teacher, Heads(teacher.policy)
+        self.games, self.openings = Games(env), Games(opening_env, OPENING_STEPS)
         self.states: Any = None
         self.targets = torch.empty(0)
         state_bytes = sum(
@@ -69,7 +70,7 @@ class Lessons:
         states = join(
             [*self.games.play(player, count, deterministic), *self.openings.play(player, early, deterministic)]
         )
-        targets = _outputs(self.teacher, states)
+        targets = _outputs(self._heads, states)
         kept = slice(max(len(self.targets) + len(targets) - self.capacity, 0), None)
         self.targets = torch.cat([self.targets[kept], targets])
         self.states = states if self.states is None else join([take(self.states, kept), states])
@@ -139,18 +140,16 @@ def _thinned(progress: float) -> float:
     return 1 - max(1 - progress / 0.8, 0) ** 2
 
 
-def distil(
-    teacher: STRO, model: STRO, lessons: Lessons, sparsity: float, watch: Callable[[float], None]
-) -> tuple[int, int]:
-    """Thin out `model`, a copy of `teacher`. Returns its counts of zeros and of weights. `watch` hears the share done.
+def distil(model: STRO, lessons: Lessons, sparsity: float, watch: Callable[[float], None]) -> tuple[int, int]:
+    """Thin out `model`, a copy of the teacher. Returns its counts of zeros and of weights. `watch` hears the share done.
 
     An l1 penalty is steered so that the zeros grow to `sparsity`. They are then fixed, and the rest is refitted with
     no penalty. After each round the student plays and the teacher labels its states, so it learns to mend its own
     mistakes (DAgger).
     """
-    states, steps, batch_size = IMAGE_EFFORT if has_images(teacher.observation_space) else VECTOR_EFFORT
+    states, steps, batch_size = IMAGE_EFFORT if has_images(model.observation_space) else VECTOR_EFFORT
     for number in range(TEACHER_ROUNDS):
-        lessons.play(teacher, states, deterministic=number % 2 == 1)
+        lessons.play(lessons.teacher, states, deterministic=number % 2 == 1)
     student = Student(model, take(lessons.states, slice(2)))
     optimizer = student.optimizer(student.first_penalty(lessons.targets))
     for number in range(ROUNDS):

@@ -54,7 +54,7 @@ def prune(
             env.seed(seed)
             opening_env.seed(seed + N_ENVS)
             spread_phases(env, 0)
-            zeros, weights = distil(teacher, student, Lessons(teacher, env, opening_env), sparsity, watch)
+            zeros, weights = distil(student, Lessons(teacher, env, opening_env), sparsity, watch)
         seconds = round(time.perf_counter() - began, 3)
         dense, sparse = (
             evaluate(model, spec, episodes, seed, max_steps=config.options.eval_max_steps).returns

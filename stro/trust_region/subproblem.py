@@ -114,7 +114,7 @@ class Subproblem:
         self.kfac.refresh(take(surrogate.inputs, rows), lambda out: surrogate.score(out, draw_noise(self.rng, out)))
 
     def _precondition(self, batch: Surrogate, gradient: Tensor, report: Step) -> Tensor:
-        if self.options.preconditioner in ("kfac", "auto"):
+        if self.options.preconditioner == "kfac":
             return self.kfac.solve(gradient)
         fisher = fisher_operator(self.network, batch.inputs, batch.divergence)
         solution = conjugate_gradient(
