@@ -1,7 +1,7 @@
 """From the incumbent's rollouts to a trial policy, and a better critic."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +14,13 @@ from stro.agent.heads import Heads
 from stro.agent.layers import small_cnns, take_backgrounds
 from stro.agent.policies import action_frame
 from stro.agent.settings import StroSettings
+from stro.agent.shared_value import SharedValue
 from stro.agent.update import Update, Verdict
+from stro.trust_region.exploration import entropy_share, random_preference
 from stro.trust_region.families import Gaussian
 from stro.trust_region.network import join
-from stro.trust_region.subproblem import Step, Subproblem
-from stro.trust_region.surrogate import BoundsTerm, Surrogate, ValueTerm
+from stro.trust_region.subproblem import Subproblem
+from stro.trust_region.surrogate import BoundsTerm, Surrogate
 
 MAX_WEIGHT = 2.0
 # New observation statistics change the policy too. They may use this share of the last radius.
@@ -28,19 +30,10 @@ DRIFT_SHARE = 0.25
 EARLY_UPDATES, STATISTICS_INTERVAL = 30, 3
 # A policy that the first statistics change by less than this KL has learnt nothing that they could spoil.
 BLANK_KL = 0.05
-# With a shared value, advantages are scaled by a running spread of at least this share of the largest reward,
-# so that a long stretch without rewards is not blown up into a signal.
-MIN_SPREAD = 0.02
+# A policy with this share of the greatest entropy has nothing to lose by a random walk.
+UNIFORM = 0.99
 # A few exact Fisher products mend what K-FAC's blocks miss. With more weights they cost more and mostly fit noise.
 MAX_REFINED_WEIGHTS, REFINEMENTS = 12_000, 3
-
-
-class Estimates(NamedTuple):
-    """One entry for each sample of the rollouts, under the incumbent."""
-
-    weights: Tensor
-    advantages: Tensor
-    targets: Tensor
 
 
 def _step_options(heads: Heads, settings: StroSettings) -> StroSettings:
@@ -54,7 +47,7 @@ def _step_options(heads: Heads, settings: StroSettings) -> StroSettings:
 
 class Proposer:
     def __init__(self, heads: Heads, settings: StroSettings, rng: np.random.Generator) -> None:
-        self.heads, self.settings = heads, settings
+        self.heads, self.settings, self.rng = heads, settings, rng
         log_std = heads.log_std if heads.log_std is not None and heads.log_std.requires_grad else None
         self.subproblem = Subproblem(heads.actor, log_std, _step_options(heads, settings), rng)
         trainable = heads.critic and heads.critic.parameters
@@ -62,8 +55,8 @@ class Proposer:
         if isinstance(space := heads.policy.action_space, spaces.Box):
             parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
             self._range = [torch.tensor(part, dtype=torch.float32, device=heads.device) for part in parts]
-        self.last_radius = 0.0
-        self.spread, self.largest_reward, self.value_weight = 0.0, 0.0, 0.1  # for a shared value
+        self.last_radius, self.shared_value = 0.0, SharedValue(heads)
+        self.wandering = True  # until there is a reward to follow
 
     def take_first_statistics(self, batch: Batch) -> None:
         """Standardising for the first time is part of a blank policy's initialisation, not a step."""
@@ -91,7 +84,7 @@ class Proposer:
             self.critic.fit()
             for batch in pool:
                 batch.revalue(heads)
-        surrogate, spread = self._surrogate(pool)
+        surrogate, spread = self._surrogate(pool, progress)
         step = self.subproblem.solve(
             surrogate,
             lambda norm: settings.fixed_radius or mu * norm,
@@ -99,7 +92,7 @@ class Proposer:
         )
         self.last_radius = step.radius
         if heads.shared:
-            self._balance_value(step)
+            self.shared_value.after(step, settings.value_radius)
         return Update(
             radius=step.radius,
             kl=step.kl,
@@ -116,13 +109,12 @@ class Proposer:
             value_move=step.value_move,
         )
 
-    def _estimate(self, pool: Sequence[Batch]) -> Estimates:
-        parts = []
-        for batch in pool:
-            weights = batch.weights(self.heads.family)
-            advantages = batch.advantages(self.settings.gamma, self.settings.gae_lambda, weights)
-            parts.append((weights, advantages, batch.values + weights.clamp(max=1) * advantages))
-        return Estimates(*(torch.cat(column).flatten() for column in zip(*parts, strict=True)))
+    def _estimate(self, pool: Sequence[Batch]) -> tuple[Tensor, Tensor]:
+        """Each sample's importance weight and advantage, under the incumbent."""
+        gamma, gae_lambda = self.settings.gamma, self.settings.gae_lambda
+        weights = [batch.weights(self.heads.family) for batch in pool]
+        advantages = [batch.advantages(gamma, gae_lambda, part) for batch, part in zip(pool, weights, strict=True)]
+        return torch.cat(weights).flatten(), torch.cat(advantages).flatten()
 
     def _absorb(self, batch: Batch, limit: float) -> float:
         """Move the observation statistics towards the batch's, as far as a KL of `limit` allows. Returns the KL."""
@@ -135,23 +127,30 @@ class Proposer:
             heads.restore(before)
         return 0.0
 
-    def _surrogate(self, pool: Sequence[Batch]) -> tuple[Surrogate, float]:
+    def _surrogate(self, pool: Sequence[Batch], progress: float) -> tuple[Surrogate, float]:
         """The surrogate, and the factor that takes its gains back to the rewards' units."""
-        estimates = self._estimate(pool)
-        weights = estimates.weights.clamp(max=MAX_WEIGHT)
+        family, settings = self.heads.family, self.settings
+        actions, reference = torch.cat([b.actions for b in pool]), torch.cat([b.outputs for b in pool])
+        raw_weights, advantages = self._estimate(pool)
+        weights = raw_weights.clamp(max=MAX_WEIGHT)
         weights /= weights.mean()
-        centred = estimates.advantages - (weights * estimates.advantages).mean()
+        centred = advantages - (weights * advantages).mean()
         spread, value = float(centred.std()) + 1e-12, None
         if self.heads.shared:
-            size = float(estimates.advantages.square().mean().sqrt())
-            self.largest_reward = max(self.largest_reward, float(pool[-1].rewards.abs().max()))
-            running = 0.95 * self.spread + 0.05 * size if self.spread else size
-            spread = self.spread = max(running, MIN_SPREAD * (self.largest_reward or 1.0))
-            value = ValueTerm(estimates.targets, spread, self.value_weight, self.settings.value_radius)
-        actions, reference = torch.cat([b.actions for b in pool]), torch.cat([b.outputs for b in pool])
-        signal = weights * centred / spread
+            values = torch.cat([b.values for b in pool]).flatten()
+            value = self.shared_value.term(values, advantages, raw_weights, pool[-1].rewards, settings.value_radius)
+            spread = value.spread
+        signal, ent_coef = weights * centred / spread, settings.ent_coef
+        if settings.entropy_floor and not isinstance(family, Gaussian):
+            share = entropy_share(family, reference)
+            ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
+            self.wandering &= not pool[-1].rewards.any() and (self.subproblem.solves > 0 or share >= UNIFORM)
+            if self.wandering:
+                preference = random_preference(family, reference, actions, self.rng)
+                signal = weights * (preference - (weights * preference).mean())
+        else:
+            self.wandering = False
         inputs, bounds = join([batch.observations for batch in pool]), self._bounds(reference)
-        family, ent_coef = self.heads.family, self.settings.ent_coef
         return Surrogate(family, inputs, actions, signal, reference, ent_coef, value, bounds), spread
 
     def _bounds(self, reference: Tensor) -> BoundsTerm | None:
@@ -164,24 +163,20 @@ class Proposer:
             return None
         return BoundsTerm(low, high, self.settings.bounds_pull / (half * log_std.mean(0).exp()))
 
-    def _balance_value(self, step: Step) -> None:
-        """Weigh the value's error so that policy and value each use their own radius."""
-        if step.kl > 0 and step.value_move > 0:
-            imbalance = (self.settings.value_radius / step.value_move) / (step.radius / step.kl)
-            self.value_weight = float(np.clip(self.value_weight * np.clip(imbalance, 0.1, 10) ** 0.1, 1e-3, 10))
-
     def state_dict(self) -> dict[str, Any]:
-        solver = self.subproblem
+        solver, value = self.subproblem, self.shared_value
         return {
-            "numbers": [self.last_radius, self.spread, self.largest_reward, self.value_weight],
+            "numbers": [self.last_radius, value.spread, value.largest_reward, value.weight],
+            "wandering": self.wandering,
             "subproblem": [solver.calibration, solver.solves],
             "kfac": solver.kfac.state_dict(),
             "critic": self.critic and self.critic.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        solver = self.subproblem
-        self.last_radius, self.spread, self.largest_reward, self.value_weight = state["numbers"]
+        solver, value = self.subproblem, self.shared_value
+        self.last_radius, value.spread, value.largest_reward, value.weight = state["numbers"]
+        self.wandering = state.get("wandering", False)  # optional in format 1
         solver.calibration, solver.solves = state["subproblem"]
         solver.kfac.load_state_dict(state["kfac"])
         if self.critic:

@@ -46,6 +46,7 @@ class Settings(Options):
 
 class StroSettings(CriticOptions, StepOptions, Settings):
     ent_coef: Number = Field(0.0, description="entropy bonus, against advantages of unit variance")
+    entropy_floor: Share = Field(0.0, description="share of the most entropy that discrete actions keep; falls to 0")
     normalize: bool | None = Field(None, description="standardise observations; null does unless a network is custom")
     mu: Positive = Field(0.15, description="initial μ in radius = μ·‖∇L‖")
     mu_min: Positive = Field(0.06, description="least μ")

@@ -21,7 +21,8 @@ when:
     stro:
       n_envs: 16
       n_steps: 32
-      ent_coef: 0.02
+      entropy_floor: 0.5
+      min_shared_norm: 0.8
       accept_ratio: -0.4
       damping: 3.0e-5
       curvature_memory: 0.9

@@ -141,7 +141,7 @@ def _thinned(progress: float) -> float:
 
 
 def distil(model: STRO, lessons: Lessons, sparsity: float, watch: Callable[[float], None]) -> tuple[int, int]:
-    """Thin out `model`, a copy of the teacher. Returns its counts of zeros and of weights. `watch` hears the share done.
+    """Thin out `model`, a copy of the teacher. Returns its counts of zeros and weights. `watch` hears the share done.
 
     An l1 penalty is steered so that the zeros grow to `sparsity`. They are then fixed, and the rest is refitted with
     no penalty. After each round the student plays and the teacher labels its states, so it learns to mend its own

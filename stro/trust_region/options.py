@@ -38,6 +38,7 @@ class StepOptions(Options):
     gain_tolerance: Positive = Field(1e-4, description="inner steps stop when L changes by less, relatively")
     entropy_tolerance: Positive = Field(0.05, description="inner steps stop when entropy changes by more, relatively")
     step_rule: StepRule = Field("measured", description="step to the boundary, or search probabilistically inside it")
+    min_shared_norm: Positive = Field(0.2, description="the least that ‖∇L‖ counts as, with a shared value")
     std_rate: Annotated[Number, Field(ge=0)] = Field(0.4, description="the log-std's multiplier over the mean's")
     std_share: Annotated[Number, Field(ge=0, lt=1)] = Field(0.1, description="the log-std's share of the radius")
 

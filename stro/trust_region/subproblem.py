@@ -26,8 +26,6 @@ ROUGH_AIM = 0.7
 PROBE_KL = 0.01
 # A shared value may move by this multiple of its radius before it limits the step.
 VALUE_SLACK = 4.0
-# With a shared value, δ must not vanish along with the policy's gradient, or the critic would stop learning.
-MIN_SHARED_NORM = 0.2
 
 
 @dataclass
@@ -85,7 +83,9 @@ class Subproblem:
                 break
             if not report.inner_steps:
                 report.gradient_norm = max(line.policy_slope, 0.0) / math.sqrt(2 * line.kl_rate)
-                report.radius = radius_for(max(report.gradient_norm, MIN_SHARED_NORM if surrogate.value else 0.0))
+                # δ must not vanish along with the policy's gradient, or a shared value would stop learning.
+                least = options.min_shared_norm if surrogate.value else 0.0
+                report.radius = radius_for(max(report.gradient_norm, least))
             moved = self._search(surrogate, line, outputs, (1 - share) * report.radius, report)
             if moved is None:
                 report.stop = "no ascent"
