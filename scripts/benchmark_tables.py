@@ -21,6 +21,8 @@ PUBLISHED = {
     "Swimmer-v5": 359,
     "Humanoid-v5": 3600,
 }
+# The best mean of 100 games within 10M steps that STRO's authors report for PPO.
+AUTHORS_PPO = {"Pong": 20, "MsPacman": 2125, "Seaquest": 1004, "Bowling": 50, "Freeway": 30, "PrivateEye": 100}
 
 
 def cell_of(summary: Summary, env: str, variant: str) -> Cell:
@@ -92,6 +94,19 @@ def against_stock(summary: Summary) -> str:
         learnt = np.ptp(mean_curve(theirs).returns) > 0
         rows.append([env, mean_and_sd(ours.scores), mean_and_sd(theirs.scores), *(ratios if learnt else "––")])
     return markdown(["Environment", "STRO", "Stock PPO", "Steps ratio", "Time ratio"], *rows)
+
+
+def atari_games(summary: Summary) -> str:
+    runs = {(cell.env, cell.variant): cell.scored for cell in summary.cells}
+    rows = []
+    for game, published in AUTHORS_PPO.items():
+        sides = [runs.get((f"{game}NoFrameskip-v4", name), []) for name in ("STRO", "PPO")]
+        scores = ["; ".join(shown(run.score) for run in side) or "not run" for side in sides]
+        evaluations = ["; ".join(shown(run.evaluation) for run in side) or "–" for side in sides]
+        minutes = ["; ".join(f"{run.seconds / 60:.0f}" for run in side) or "–" for side in sides]
+        rows.append([game, *scores, f"{published:,}", *map(" / ".join, (evaluations, minutes))])
+    head = ["Game", "STRO, each seed", "PPO", "Authors' PPO at 10M", "Evaluation, STRO / PPO", "Minutes, STRO / PPO"]
+    return markdown(head, *rows)
 
 
 def side_by_side(summary: Summary) -> str:

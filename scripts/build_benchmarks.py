@@ -5,7 +5,14 @@ publish_study.py puts a study's summary there.
 
 from functools import partial
 
-from benchmark_tables import against_baseline, against_published, against_stock, relative_scores, side_by_side
+from benchmark_tables import (
+    against_baseline,
+    against_published,
+    against_stock,
+    atari_games,
+    relative_scores,
+    side_by_side,
+)
 from pages import DOCS, fill, markdown
 
 from stro import studies
@@ -49,17 +56,13 @@ def ablation() -> None:
     head = ["Variant", *summary.envs, "Relative score"]
     parts = ["no ratio test", "fixed radius", "no forced acceptance", "no σ", "paper"]
     put("ablation", markdown(head, *relative_scores(summary, "STRO", parts)))
-    starts = {
-        name: [f"{name}, tenfold radius", f"{name}, tenth radius"]
-        for name in ("STRO", "TRPO")
-        if name in summary.variants
-    }
+    starts = {name: [f"{name}, tenfold radius", f"{name}, tenth radius"] for name in ("STRO", "TRPO")}
     put("radius", markdown(head, *(row for name in starts for row in relative_scores(summary, name, starts[name]))))
 
 
 def atari() -> None:
-    summary = Summary(cells=read("pong").cells + read("atari").cells)
-    put("atari scores", table("scores", summary))
+    summary = read("atari")
+    put("atari scores", atari_games(summary))
     plot("atari", summary)
 
 

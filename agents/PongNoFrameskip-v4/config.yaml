@@ -1,11 +1,11 @@
 env: PongNoFrameskip-v4         # a Gymnasium id, or module:Id
 env_kwargs: {}                  # arguments of the environment's constructor
 algo: stro                      # stro, ppo or trpo
-steps: 1000000                  # environment steps in all
-seed: 2                         # of the environments and the agent
+steps: 2000000                  # environment steps in all
+seed: 0                         # of the environments and the agent
 preset: tuned                   # where the settings that are not given come from
-cores: 2                        # null uses more than one where it pays
-device: cuda                    # auto, cpu, cuda or cuda:N
+cores: 1                        # null uses more than one where it pays
+device: auto                    # auto, cpu, cuda or cuda:N
 eval_every: null                # steps between evaluations, which keep best_model.zip
 eval_episodes: 10               # episodes in each evaluation
 eval_max_steps: null            # cap on an evaluation episode; null follows the env
@@ -22,7 +22,7 @@ ortho_init: true                # orthogonal initial weights
 log_std_init: null              # initial log std of continuous actions; null is a quarter of their range
 use_sde: false                  # state-dependent exploration (gSDE)
 sde_sample_freq: -1             # steps between draws of gSDE's noise
-preconditioner: kfac            # K-FAC, or CG on exact Fisher products
+preconditioner: kfac            # K-FAC, CG on exact Fisher products, or both; auto is both for a small MLP, else K-FAC
 damping: 3.0e-05                # added to the policy's Fisher matrix
 cg_iterations: 10               # most CG iterations for one direction
 curvature_memory: 0.9           # weight of the past in K-FAC
@@ -34,18 +34,20 @@ minibatch_size: null            # samples in an inner step's gradient; null take
 gain_tolerance: 0.0001          # inner steps stop when L changes by less, relatively
 entropy_tolerance: 0.05         # inner steps stop when entropy changes by more, relatively
 step_rule: measured             # step to the boundary, or search probabilistically inside it
+min_shared_norm: 0.8            # the least that ‖∇L‖ counts as, with a shared value
 std_rate: 0.4                   # the log-std's multiplier over the mean's
 std_share: 0.1                  # the log-std's share of the radius
-critic_steps: 4                 # Gauss-Newton steps of the critic in each iteration
+critic_steps: 4                 # in each iteration; null is 8, or 3 for a wide critic
 critic_window: 0                # recent samples that the critic learns from
 critic_segment: 16              # consecutive steps that each of the critic's targets may look ahead
 critic_lambda: 0.97             # λ of the critic's TD(λ) targets
 critic_average: 0.7             # weight of the past in its averaging
 critic_minibatch: 128           # samples in each of the critic's steps
-critic_damping: 0.003           # added to the critic's Gauss-Newton matrix
+critic_damping: 0.01            # added to the critic's Gauss-Newton matrix
 critic_rate: 0.3                # share taken of the critic's best step
 critic_step_rule: measured      # step by measured curvature, or search probabilistically
-ent_coef: 0.02                  # entropy bonus, against advantages of unit variance
+ent_coef: 0.0                   # entropy bonus, against advantages of unit variance
+entropy_floor: 0.5              # share of the most entropy that discrete actions keep; falls to 0
 normalize: null                 # standardise observations; null does unless a network is custom
 mu: 0.015                       # initial μ in radius = μ·‖∇L‖
 mu_min: 0.0075                  # least μ
