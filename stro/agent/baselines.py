@@ -35,7 +35,7 @@ class _ReadsBytes(BasePolicy):
         return super().extract_features(obs, features_extractor)
 
 
-class QuickCnnPolicy(ActorCriticCnnPolicy, _ReadsBytes):
+class QuickCnnPolicy(ActorCriticCnnPolicy, _ReadsBytes):  # type: ignore[misc]
     """SB3's policy with STRO's bfloat16 pass. It is for PPO: TRPO's conjugate gradients need float32."""
 
     def _build(self, lr_schedule: Schedule) -> None:
