@@ -31,7 +31,7 @@ EARLY_UPDATES, STATISTICS_INTERVAL = 30, 3
 # A policy that the first statistics change by less than this KL has learnt nothing that they could spoil.
 BLANK_KL = 0.05
 # A policy with this share of the greatest entropy has nothing to lose by a random walk.
-UNIFORM = 0.99
+UNIFORM = 0.9
 # A few exact Fisher products mend what K-FAC's blocks miss. With more weights they cost more and mostly fit noise.
 MAX_REFINED_WEIGHTS, REFINEMENTS = 12_000, 3
 
@@ -56,7 +56,8 @@ class Proposer:
             parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
             self._range = [torch.tensor(part, dtype=torch.float32, device=heads.device) for part in parts]
         self.last_radius, self.shared_value = 0.0, SharedValue(heads)
-        self.wandering = True  # until there is a reward to follow
+        # A walk may begin with the first step, or after one that found no ascent. It lasts until a reward.
+        self.stalled, self.wandering = True, False
 
     def take_first_statistics(self, batch: Batch) -> None:
         """Standardising for the first time is part of a blank policy's initialisation, not a step."""
@@ -90,7 +91,7 @@ class Proposer:
             lambda norm: settings.fixed_radius or mu * norm,
             newest=slice(len(surrogate) - len(pool[-1].actions), None),
         )
-        self.last_radius = step.radius
+        self.last_radius, self.stalled = step.radius, not step.inner_steps
         if heads.shared:
             self.shared_value.after(step, settings.value_radius)
         return Update(
@@ -144,12 +145,10 @@ class Proposer:
         if settings.entropy_floor and not isinstance(family, Gaussian):
             share = entropy_share(family, reference)
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
-            self.wandering &= not pool[-1].rewards.any() and (self.subproblem.solves > 0 or share >= UNIFORM)
+            self.wandering = (self.wandering or (self.stalled and share >= UNIFORM)) and not pool[-1].rewards.any()
             if self.wandering:
                 preference = random_preference(family, reference, actions, self.rng)
                 signal = weights * (preference - (weights * preference).mean())
-        else:
-            self.wandering = False
         inputs, bounds = join([batch.observations for batch in pool]), self._bounds(reference)
         return Surrogate(family, inputs, actions, signal, reference, ent_coef, value, bounds), spread
 
@@ -167,7 +166,7 @@ class Proposer:
         solver, value = self.subproblem, self.shared_value
         return {
             "numbers": [self.last_radius, value.spread, value.largest_reward, value.weight],
-            "wandering": self.wandering,
+            "walk": [self.stalled, self.wandering],
             "subproblem": [solver.calibration, solver.solves],
             "kfac": solver.kfac.state_dict(),
             "critic": self.critic and self.critic.state_dict(),
@@ -176,7 +175,7 @@ class Proposer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         solver, value = self.subproblem, self.shared_value
         self.last_radius, value.spread, value.largest_reward, value.weight = state["numbers"]
-        self.wandering = state.get("wandering", False)  # optional in format 1
+        self.stalled, self.wandering = state.get("walk", (False, False))  # optional in format 1
         solver.calibration, solver.solves = state["subproblem"]
         solver.kfac.load_state_dict(state["kfac"])
         if self.critic:

@@ -10,6 +10,7 @@ from scipy.special import expit
 from scipy.stats import bernoulli
 
 from stro import STRO
+from stro.trust_region.subproblem import Subproblem
 from tests.agent.helpers import learn_and_log, weights
 
 GAP = 0.3
@@ -40,9 +41,24 @@ def test_the_walk_finds_a_reward_that_a_uniform_policy_does_not(floor, score):
 
 def test_a_policy_that_has_learnt_something_does_not_walk():
     model = STRO("MlpPolicy", Road(), seed=0, n_steps=128, entropy_floor=0.5, normalize=False)
-    model.policy.action_net.bias.data[0] = 1
+    model.policy.action_net.bias.data[0] = 2
     before = weights(model, actor_only=True)
     assert torch.equal(weights(model.learn(1280), actor_only=True), before)
+
+
+def test_a_reward_ends_the_walk_and_a_stall_begins_it_again(monkeypatch):
+    rewards = iter([0] * 70 + [1])  # in the third rollout
+    env = gym.wrappers.TransformReward(Road(), lambda _: next(rewards, 0))
+    model = STRO("MlpPolicy", env, seed=0, n_steps=32, entropy_floor=0.5, fixed_radius=1e-4)
+    search, walks = Subproblem._search, []
+
+    def stall_once(*arguments):
+        walks.append(model.learner.proposer.wandering)
+        return None if len(walks) == 4 else search(*arguments)
+
+    monkeypatch.setattr(Subproblem, "_search", stall_once)
+    model.learn(8 * 32)
+    assert walks[:6] == [True, True, False, False, True, True]
 
 
 class NoisyCoin(Road):
