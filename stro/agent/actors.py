@@ -6,16 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import nn
 
 from stro.agent.heads import Heads
-from stro.agent.layers import CLIP, EPSILON, Moments, QuickTanh
+from stro.agent.layers import CLIP, EPSILON, NUMPY_ACTIVATIONS, Moments
 
-ZERO, LOW, HIGH = np.float32(0), np.float32(-CLIP), np.float32(CLIP)
-ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
-    QuickTanh: np.tanh,
-    nn.ReLU: lambda x: np.maximum(x, ZERO),
-}
+LOW, HIGH = np.float32(-CLIP), np.float32(CLIP)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
@@ -77,7 +72,7 @@ class NumpyActor(Actor):
             self.encode = _encoder(space, moments.get(""))
         layers = [*list(policy.mlp_extractor.policy_net)[::2], policy.action_net]
         *self.hidden, (weight, bias) = [(_array(m.weight).T.copy(), _array(m.bias)[None].copy()) for m in layers]  # type: ignore[arg-type]
-        self.activation = ACTIVATIONS[policy.activation_fn]
+        self.activation = NUMPY_ACTIVATIONS[policy.activation_fn]
         if self.heads.log_std is not None:
             shift, scale = (_array(part) for part in policy.action_scale.buffers())  # type: ignore[union-attr]
             weight = np.hstack([weight * scale, np.zeros_like(weight)])

@@ -31,7 +31,7 @@ class _ReadsBytes(BasePolicy):
     def extract_features(self, obs: Any, features_extractor: Any) -> torch.Tensor:
         # `take_backgrounds` needs the plain pass of a blank network.
         if type(features_extractor) is SmallCnn and prefers_bfloat16(obs.device) and not features_extractor.is_blank:
-            return features_extractor.forward_bytes(obs.contiguous(memory_format=torch.channels_last))
+            return features_extractor.forward_bytes(obs)
         return super().extract_features(obs, features_extractor)
 
 

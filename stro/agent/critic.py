@@ -28,11 +28,10 @@ class Critic:
         self.regression, self.replay = Regression(network, settings), Replay(settings.critic_window)
         self.lead, self.fits = torch.zeros_like(network.weights()), 0
 
-        def marking(chosen: set[Tensor]) -> Tensor:
+        def marking(chosen: set[Tensor | None]) -> Tensor:
             return network.flatten([torch.full_like(p, p in chosen) for p in network.parameters])
 
-        head = heads.policy.value_net
-        self._in_head, self._in_bias = marking(set(head.parameters())), marking({getattr(head, "bias", self.lead)})
+        self._in_head, self._in_bias = marking(set(heads.policy.value_net.parameters())), marking({heads.value_bias})
 
     def fit(self) -> None:
         settings, scale = self.settings, self.heads.value_scale.scale

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_obs_shape, preprocess_obs
-from torch import Tensor, nn
+from torch import Tensor
 
-from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, small_cnns
+from stro.agent.layers import NUMPY_ACTIVATIONS, Normalizer, Rescale, SmallCnn, small_cnns
 from stro.agent.policies import PLAIN_EXTRACTORS, POLICIES
 from stro.agent.resources import prefers_bfloat16
 from stro.simulation.spaces import has_images, is_image
@@ -65,7 +65,13 @@ class Heads:
         policy = self.policy
         own = type(policy) in POLICIES.values() and type(policy.features_extractor) in PLAIN_EXTRACTORS
         flat = not has_images(self.space) and not any(True for _ in policy.features_extractor.parameters())
-        return own and flat and not self.sde and policy.activation_fn in (QuickTanh, nn.ReLU)
+        return own and flat and not self.sde and policy.activation_fn in NUMPY_ACTIVATIONS
+
+    @property
+    def value_bias(self) -> Tensor | None:
+        """The bias of the value's head, unless it has none or that is frozen."""
+        bias = getattr(self.policy.value_net, "bias", None)
+        return bias if bias is not None and bias.requires_grad else None
 
     def _layout(self) -> list[tuple[int, bool]]:
         return [(id(p), p.requires_grad) for p in self.policy.parameters()]

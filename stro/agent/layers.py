@@ -1,8 +1,9 @@
 """The modules that STRO adds to SB3's policies."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -27,6 +28,13 @@ class QuickTanh(nn.Tanh):
 
     def forward(self, input: Tensor) -> Tensor:
         return (input * 2).sigmoid_().mul(2).sub_(1)
+
+
+_ZERO = np.float32(0)
+NUMPY_ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
+    QuickTanh: np.tanh,
+    nn.ReLU: lambda x: np.maximum(x, _ZERO),
+}
 
 
 class Moments(nn.Module):
@@ -134,7 +142,7 @@ class SmallCnn(BaseFeaturesExtractor):
 
     def forward_bytes(self, frames: Tensor) -> Tensor:
         """The same from raw frames, in bfloat16 on the CPU, with two passes over the pixels in place of five."""
-        pixels = frames.bfloat16()
+        pixels = frames.contiguous(memory_format=torch.channels_last).bfloat16()
         torch.add(self.shift.bfloat16(), pixels, alpha=float(self.gain) / 255, out=pixels)
         with torch.autocast("cpu"):
             return self.linear(self.cnn(pixels)).float()

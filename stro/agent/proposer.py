@@ -16,7 +16,7 @@ from stro.agent.policies import action_frame
 from stro.agent.settings import StroSettings
 from stro.agent.shared_value import SharedValue
 from stro.agent.update import Update, Verdict
-from stro.trust_region.exploration import entropy_share, random_preference
+from stro.trust_region.exploration import Walk, entropy_share, random_preference
 from stro.trust_region.families import Gaussian
 from stro.trust_region.network import join
 from stro.trust_region.subproblem import Subproblem
@@ -30,8 +30,6 @@ DRIFT_SHARE = 0.25
 EARLY_UPDATES, STATISTICS_INTERVAL = 30, 3
 # A policy that the first statistics change by less than this KL has learnt nothing that they could spoil.
 BLANK_KL = 0.05
-# A policy with this share of the greatest entropy has nothing to lose by a random walk.
-UNIFORM = 0.9
 # A few exact Fisher products mend what K-FAC's blocks miss. With more weights they cost more and mostly fit noise.
 MAX_REFINED_WEIGHTS, REFINEMENTS = 12_000, 3
 
@@ -55,9 +53,7 @@ class Proposer:
         if isinstance(space := heads.policy.action_space, spaces.Box):
             parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
             self._range = [torch.tensor(part, dtype=torch.float32, device=heads.device) for part in parts]
-        self.last_radius, self.shared_value = 0.0, SharedValue(heads)
-        # A walk may begin with the first step, or after one that found no ascent. It lasts until a reward.
-        self.stalled, self.wandering = True, False
+        self.last_radius, self.shared_value, self.walk = 0.0, SharedValue(heads), Walk()
 
     def take_first_statistics(self, batch: Batch) -> None:
         """Standardising for the first time is part of a blank policy's initialisation, not a step."""
@@ -91,7 +87,7 @@ class Proposer:
             lambda norm: settings.fixed_radius or mu * norm,
             newest=slice(len(surrogate) - len(pool[-1].actions), None),
         )
-        self.last_radius, self.stalled = step.radius, not step.inner_steps
+        self.last_radius, self.walk.stalled = step.radius, not step.inner_steps
         if heads.shared:
             self.shared_value.after(step, settings.value_radius)
         return Update(
@@ -145,8 +141,8 @@ class Proposer:
         if settings.entropy_floor and not isinstance(family, Gaussian):
             share = entropy_share(family, reference)
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
-            self.wandering = (self.wandering or (self.stalled and share >= UNIFORM)) and not pool[-1].rewards.any()
-            if self.wandering:
+            self.walk.update(share, pool[-1].rewards)
+            if self.walk.wandering:
                 preference = random_preference(family, reference, actions, self.rng)
                 signal = weights * (preference - (weights * preference).mean())
         inputs, bounds = join([batch.observations for batch in pool]), self._bounds(reference)
@@ -166,7 +162,7 @@ class Proposer:
         solver, value = self.subproblem, self.shared_value
         return {
             "numbers": [self.last_radius, value.spread, value.largest_reward, value.weight],
-            "walk": [self.stalled, self.wandering],
+            "walk": [self.walk.stalled, self.walk.wandering],
             "subproblem": [solver.calibration, solver.solves],
             "kfac": solver.kfac.state_dict(),
             "critic": self.critic and self.critic.state_dict(),
@@ -175,7 +171,7 @@ class Proposer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         solver, value = self.subproblem, self.shared_value
         self.last_radius, value.spread, value.largest_reward, value.weight = state["numbers"]
-        self.stalled, self.wandering = state.get("walk", (False, False))  # optional in format 1
+        self.walk = Walk(*state.get("walk", (False, False)))  # optional in format 1
         solver.calibration, solver.solves = state["subproblem"]
         solver.kfac.load_state_dict(state["kfac"])
         if self.critic:

@@ -20,9 +20,7 @@ class SharedValue:
     def __init__(self, heads: Heads) -> None:
         self.heads = heads
         self.spread, self.largest_reward, self.weight = 0.0, 0.0, 0.1
-        bias = getattr(heads.policy.value_net, "bias", None)
-        self._bias = bias if bias is not None and bias.requires_grad else None
-        self._level = 0.0
+        self._bias, self._level = heads.value_bias, 0.0
 
     def term(self, values: Tensor, advantages: Tensor, weights: Tensor, rewards: Tensor, radius: float) -> ValueTerm:
         """The value's part of the next step's surrogate. `weights` are importance weights."""

@@ -1,11 +1,27 @@
 """Keep a policy over discrete actions exploring. Each function takes a `Categorical` or a `Bernoulli`."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from stro.trust_region.families import Family
 from stro.trust_region.sampling import draw_noise
+
+# A policy with this share of the greatest entropy has nothing to lose by a random walk.
+UNIFORM = 0.9
+
+
+@dataclass
+class Walk:
+    """A walk may begin with the first step, or after one that found no ascent. It lasts until a reward."""
+
+    stalled: bool = True
+    wandering: bool = False
+
+    def update(self, entropy_share: float, rewards: Tensor) -> None:
+        self.wandering = (self.wandering or (self.stalled and entropy_share >= UNIFORM)) and not rewards.any()
 
 
 def entropy_share(family: Family, outputs: Tensor) -> float:

@@ -121,7 +121,7 @@ class Subproblem:
             lambda v: fisher(v) + self.options.damping * v,
             gradient,
             self.options.cg_iterations,
-            precondition=self.kfac.solve if self.options.preconditioner == "kfac_cg" else torch.clone,
+            precondition=torch.clone if self.options.preconditioner == "cg" else self.kfac.solve,
         )
         report.cg_iterations += solution.iterations
         self._forget_broken_curvature(solution.residual)
