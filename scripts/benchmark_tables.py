@@ -109,6 +109,18 @@ def atari_games(summary: Summary) -> str:
     return markdown(head, *rows)
 
 
+def as_far_as(summary: Summary, env: str, stopped: str) -> str:
+    """Every run on `env`, at the step where the one run of the variant `stopped` ended."""
+    [last] = cell_of(summary, env, stopped).runs
+    rows = []
+    for cell in summary.of_env(env):
+        for run in cell.runs:
+            curve = run.curve
+            score, seconds = (np.interp(last.steps, curve.steps, part) for part in (curve.returns, curve.seconds))
+            rows.append([cell.variant, str(run.seed), f"{score:.1f}", f"{seconds / 60:.0f}"])
+    return markdown(["Algorithm", "Seed", f"Score at {_thousands(last.steps)} steps", "Minutes"], *rows)
+
+
 def side_by_side(summary: Summary) -> str:
     rows = [[env, *(mean_and_sd(cell.scores) for cell in summary.of_env(env))] for env in summary.envs]
     return markdown(["Environment", *summary.variants], *rows)

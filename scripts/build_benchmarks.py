@@ -9,6 +9,7 @@ from benchmark_tables import (
     against_baseline,
     against_published,
     against_stock,
+    as_far_as,
     atari_games,
     relative_scores,
     side_by_side,
@@ -63,6 +64,7 @@ def ablation() -> None:
 def atari() -> None:
     summary = read("atari")
     put("atari scores", atari_games(summary))
+    put("atari trpo", as_far_as(summary, "PongNoFrameskip-v4", "TRPO"))
     plot("atari", summary)
 
 
