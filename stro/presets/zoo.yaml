@@ -2,7 +2,8 @@
 extends: general
 only: [ppo, trpo]
 
-all: {gamma: 0.99, log_std_init: 0}
+# Of `general`, only the Atari settings are the zoo's. This undoes what it chooses for other tasks.
+all: {gamma: 0.99, gae_lambda: 0.95, critic_arch: null, log_std_init: 0}
 ppo: {n_envs: 1, n_steps: 2048}
 trpo: {n_envs: 2, n_steps: 1024}
 

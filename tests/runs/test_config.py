@@ -1,6 +1,9 @@
+import inspect
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3 import PPO
 
 from stro.agent.settings import SETTINGS, resolve
 from stro.errors import InputError
@@ -138,3 +141,11 @@ def test_baselines_match_what_the_default_preset_gives_stro():
             resolve(algo, {}, "tuned", Task(env_name, {"large"})).model_dump(include=shared) for algo in SETTINGS
         )
         assert others == [first, first]
+
+
+@pytest.mark.parametrize("trait", sorted(set(_read("general")["when"]) - {"images"}))
+def test_the_zoos_ppo_is_sb3s_on_a_task_that_it_has_not_tuned(trait):
+    settings = resolve("ppo", {}, "zoo", Task("Ant", {trait})).model_dump()
+    defaults = {name: part.default for name, part in inspect.signature(PPO).parameters.items() if name in settings}
+    assert settings | defaults == settings and "gae_lambda" in defaults
+    assert (settings["net_arch"], settings["critic_arch"]) == (None, None)
