@@ -1,5 +1,7 @@
 """Fit a critic that has weights of its own: TD(λ) on segments of recent rollouts, by Gauss-Newton steps."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,15 @@ FIRST_SCALE = 50.0
 MAX_REWARD = 10.0  # in units of that size
 # A wide critic's step costs far more, and fits more of the batch.
 STEPS, WIDE_STEPS, WIDE_WEIGHTS = 8, 3, 60_000
+
+
+@dataclass
+class _Measures:
+    """What the samples of one fit show, as their errors are computed."""
+
+    unit: float  # the return that an output of 1 stands for
+    level: Tensor  # the latest sample's mean error
+    size: Tensor  # of the newest rollout's targets
 
 
 class Critic:
@@ -42,21 +53,21 @@ class Critic:
         if (growth := float(rewards.abs().max() / scale) / MAX_REWARD) > 1:
             self._rescale(growth)
         average = self.network.weights()
-        self._unit, self._level, self._size = float(scale), scale.new_zeros(()), scale.new_ones(())
+        measures = _Measures(float(scale), scale.new_zeros(()), scale.new_ones(()))
         if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
-            self.regression.refresh(self._sample(newest=True).inputs)
+            self.regression.refresh(self._sample(measures, newest=True).inputs)
         fitted = average + self.lead
         for step in range(settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)):
-            fitted = self.regression.step(fitted, lambda: self._sample(newest=step == 0))  # noqa: B023
-            fitted = torch.addcmul(fitted, self._in_bias, self._level, value=0.5)
+            fitted = self.regression.step(fitted, partial(self._sample, measures, newest=step == 0))
+            fitted = torch.addcmul(fitted, self._in_bias, measures.level, value=0.5)
             average.lerp_(fitted, 1 - settings.critic_average)
         self.fits += 1
         if not average.isfinite().all():
             raise FloatingPointError("The critic's weights are no longer finite. Are some rewards near 1e38?")
         self.lead = fitted - average
         self.network.move(average)
-        if self._unit > 1e-12:
-            self._rescale(0.9 + 0.1 * float(self._size))  # towards the size of the targets
+        if measures.unit > 1e-12:
+            self._rescale(0.9 + 0.1 * float(measures.size))  # towards the size of the targets
 
     def _rescale(self, growth: float) -> None:
         """Change the unit of the network's output, and let its last layer make up for it."""
@@ -65,7 +76,7 @@ class Critic:
         self.network.move(self.network.weights() * shrink)
         self.heads.value_scale.scale *= growth
 
-    def _sample(self, newest: bool) -> Sample:
+    def _sample(self, measures: _Measures, newest: bool) -> Sample:
         settings, replay = self.settings, self.replay
         length = min(settings.critic_segment, replay.newest)
         count = max(min(settings.critic_minibatch, len(replay)) // length, 1)
@@ -79,14 +90,14 @@ class Critic:
 
         def errors(outputs: Tensor) -> Tensor:
             values = outputs.view(length + 1, -1)
-            steps = torch.addcmul(rewards / self._unit - values[:-1], follows, values[1:], value=settings.gamma)
+            steps = torch.addcmul(rewards / measures.unit - values[:-1], follows, values[1:], value=settings.gamma)
             total = advantages(steps * is_step, follows == 0, settings.gamma * settings.critic_lambda)
             # The bias alone takes the mean error, which would otherwise swamp the differences between states.
-            self._level = total.sum() / is_step.sum().clamp(min=1)
+            measures.level = total.sum() / is_step.sum().clamp(min=1)
             if newest:
-                self._size = (values[:-1] + total).square().mean().sqrt()
+                measures.size = (values[:-1] + total).square().mean().sqrt()
             padded = torch.zeros_like(values)
-            torch.addcmul(total, is_step, self._level, value=-1, out=padded[:-1])
+            torch.addcmul(total, is_step, measures.level, value=-1, out=padded[:-1])
             return padded.view(-1, 1)
 
         return Sample(inputs, errors)

@@ -88,8 +88,8 @@ class Proposer:
             newest=slice(len(surrogate) - len(pool[-1].actions), None),
         )
         self.last_radius, self.walk.stalled = step.radius, not step.inner_steps
-        if heads.shared:
-            self.shared_value.after(step, settings.value_radius)
+        if surrogate.value:
+            self.shared_value.after(step, surrogate.value)
         return Update(
             radius=step.radius,
             kl=step.kl,

@@ -20,7 +20,7 @@ class SharedValue:
     def __init__(self, heads: Heads) -> None:
         self.heads = heads
         self.spread, self.largest_reward, self.weight = 0.0, 0.0, 0.1
-        self._bias, self._level = heads.value_bias, 0.0
+        self._bias = heads.value_bias
 
     def term(self, values: Tensor, advantages: Tensor, weights: Tensor, rewards: Tensor, radius: float) -> ValueTerm:
         """The value's part of the next step's surrogate. `weights` are importance weights."""
@@ -29,14 +29,14 @@ class SharedValue:
         running = 0.95 * self.spread + 0.05 * size if self.spread else size
         self.spread = max(running, MIN_SPREAD * (self.largest_reward or 1.0))
         errors = weights.clamp(max=1) * advantages
-        self._level = 0.0 if self._bias is None else float(errors.mean())
-        return ValueTerm(values + errors - self._level, self.spread, self.weight, radius)
+        level = 0.0 if self._bias is None else float(errors.mean())
+        return ValueTerm(values + errors - level, self.spread, self.weight, radius, level)
 
     @torch.no_grad()
-    def after(self, step: Step, radius: float) -> None:
+    def after(self, step: Step, term: ValueTerm) -> None:
         """Move the bias, and weigh the value's error so that policy and value each use their own radius."""
         if self._bias is not None:
-            self._bias += LEVEL_RATE * self._level / self.heads.value_scale.scale
+            self._bias += LEVEL_RATE * term.level / self.heads.value_scale.scale
         if step.kl > 0 and step.value_move > 0:
-            imbalance = (radius / step.value_move) / (step.radius / step.kl)
+            imbalance = (term.radius / step.value_move) / (step.radius / step.kl)
             self.weight = float(np.clip(self.weight * np.clip(imbalance, 0.1, 10) ** 0.1, 1e-3, 10))

@@ -83,14 +83,15 @@ def _run(folder: RunFolder, config: RunConfig, info: RunInfo, watch: Watch, noti
     trainee = Trainee(config)
     with closing(trainee.env), StopRequest() as stop:
         saved = _restore(folder, config, trainee, info, notify)
-        if not folder.is_run:
+        if not (resumed := folder.is_run):
             folder.write_config(config)  # first of all, since it makes the folder a run that can be resumed
         info.status, info.error, info.versions = "running", None, package_versions()
         info.seed, info.cores, info.device = config.options.seed, trainee.cores, str(trainee.model.device)
         recorder = Recorder(folder, config, trainee, info, saved, stop, watch)
         try:
             with recorder.resources:
-                folder.write_config(config)
+                if resumed:
+                    folder.write_config(config)  # not before, or a damaged table would leave it changed
                 folder.write_info(info)
                 if trainee.model.num_timesteps < trainee.budget:
                     trainee.learn(recorder)

@@ -21,6 +21,7 @@ class ValueTerm:
     spread: float  # the unit in which the value's errors and moves are measured
     weight: float
     radius: float
+    level: float  # the mean error, which `targets` leave out
 
 
 @dataclass(frozen=True)

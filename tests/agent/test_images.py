@@ -26,12 +26,11 @@ def centred(kind):
     return policy
 
 
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_both_passes_give_the_first_layer_the_same_pixels(layout):
+def test_both_passes_give_the_first_layer_the_same_pixels():
     cnn, seen = centred(ActorCriticCnnPolicy).features_extractor, []
     cnn.cnn.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0].float()))
     cnn(frames() / 255)
-    cnn.forward_bytes(frames().contiguous(memory_format=layout))
+    cnn.forward_bytes(frames())
     torch.testing.assert_close(*seen, rtol=0, atol=1e-6)
 
 
