@@ -128,6 +128,8 @@ def test_any_name_gets_a_folder_inside_the_study(tmp_path, name):
     assert job.path.resolve().parents[2] == tmp_path
 
 
-@pytest.mark.parametrize("name", ["quick", "ablation", "atari", "mujoco", "preconditioners", "stock-rates"])
+@pytest.mark.parametrize(
+    "name", ["quick", "ablation", "atari", "mujoco", "mujoco-zoo", "preconditioners", "stock-rates"]
+)
 def test_the_published_studies_are_valid(name):
     assert len(plan_study(Path(__file__).parents[2] / f"configs/{name}.yaml", Path()).runs) > 10
