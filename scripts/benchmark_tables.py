@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import itemgetter
 from statistics import geometric_mean
 
 import numpy as np
@@ -29,6 +30,10 @@ def cell_of(summary: Summary, env: str, variant: str) -> Cell:
     return summary.select([env], [variant]).cells[0]
 
 
+def algorithm_of(cell: Cell) -> str:
+    return cell.settings["algo"].upper()
+
+
 def mean_and_sd(values: Iterable[float]) -> str:
     array = np.array(list(values))
     return f"{shown(float(array.mean()))} ± {shown(float(f'{array.std(ddof=1):.2g}'))}"
@@ -51,6 +56,10 @@ def _thousands(steps: float) -> str:
     return f"{steps / 1000:,.0f}k" if math.isfinite(steps) else "never"
 
 
+def _listed(scores: Iterable[float]) -> str:
+    return "; ".join(f"{score:,.0f}" for score in scores)
+
+
 def _ratio(value: float) -> str:
     return f"{value:.2f}" if math.isfinite(value) else "–"
 
@@ -59,26 +68,42 @@ def against_published(summary: Summary) -> str:
     rows, ratios = [], []
     for cell in summary.select(variants=["STRO"]).cells:
         ratios.append(cell.scores.mean() / PUBLISHED[cell.env])
-        each = "; ".join(f"{score:,.0f}" for score in cell.scores)
-        rows.append([cell.env, each, f"{PUBLISHED[cell.env]:,}", _ratio(ratios[-1])])
+        rows.append([cell.env, _listed(cell.scores), f"{PUBLISHED[cell.env]:,}", _ratio(ratios[-1])])
     rows.append(["Geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**"])
     return markdown(["Environment", "STRO, each seed", "Published", "Mean over published"], *rows)
 
 
-def against_baseline(summary: Summary, stock: Summary, baselines: list[str]) -> str:
-    """On each environment, against whichever of `baselines` scores most."""
+def against_matched(zoo: Summary, matched: Summary) -> str:
+    rows = []
+    for env in matched.envs:
+        for cell in sorted(zoo.of_env(env), key=algorithm_of):
+            ratio = cell.scores.mean() / cell_of(matched, env, algorithm_of(cell)).scores.mean()
+            evaluations = [run.evaluation for run in cell.scored]
+            rows.append([env, cell.variant, _listed(cell.scores), _ratio(ratio), _listed(evaluations)])
+    return markdown(["Environment", "Variant", "Each seed's score", "Mean over matched", "Evaluation"], *rows)
+
+
+def against_baseline(summary: Summary, stock: Summary, algorithms: list[str]) -> str:
+    """The target is the best final score among the variants of `algorithms`, and the baseline the first to reach it."""
     rows, reached = [], []
     for env in summary.envs:
-        theirs = max(summary.select([env], baselines).cells, key=lambda cell: cell.scores.mean())
-        steps, seconds, their_steps, their_seconds = race(cell_of(summary, env, "STRO"), theirs)
-        [timed] = cell_of(stock, env, theirs.variant).runs
+        rivals = [cell for cell in summary.of_env(env) if algorithm_of(cell) in algorithms]
+        target = max(mean_curve(cell).returns[-1] for cell in rivals)
+        arrivals = [(first_reach(mean_curve(cell), target)[0], cell) for cell in rivals]
+        their_steps, theirs = min(arrivals, key=itemgetter(0))
+        steps, seconds = first_reach(mean_curve(cell_of(summary, env, "STRO")), target)
+        # Only the matched runs were timed on STRO's machine.
+        matched = mean_curve(cell_of(summary, env, algorithm_of(theirs)))
+        their_seconds = float(np.interp(their_steps, matched.steps, matched.seconds))
+        [timed] = cell_of(stock, env, algorithm_of(theirs)).runs
         ratios = steps / their_steps, seconds / their_seconds, seconds / (their_steps * timed.seconds / timed.steps)
-        rows.append([env, theirs.variant, _thousands(their_steps), _thousands(steps), *map(_ratio, ratios)])
+        counts = map(_thousands, (their_steps, steps))
+        rows.append([env, f"{target:,.0f}", theirs.variant, *counts, *map(_ratio, ratios)])
         reached += [ratios] if math.isfinite(steps) else []
     means = [f"**{geometric_mean(column):.2f}**" for column in zip(*reached, strict=True)]
-    rows.append([f"Geometric mean of the {len(reached)} reached", "", "", "", *means])
-    head = ["Environment", "Baseline", "Its steps", "STRO's steps", "Steps ratio", "Time ratio", "At stock speed"]
-    return markdown(head, *rows)
+    rows.append([f"Geometric mean of the {len(reached)} reached", "", "", "", "", *means])
+    head = ["Environment", "Target", "Baseline", "Its steps", "STRO's steps"]
+    return markdown([*head, "Steps ratio", "Time ratio", "At stock speed"], *rows)
 
 
 def against_stock(summary: Summary) -> str:

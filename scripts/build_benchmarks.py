@@ -7,6 +7,7 @@ from functools import partial
 
 from benchmark_tables import (
     against_baseline,
+    against_matched,
     against_published,
     against_stock,
     as_far_as,
@@ -36,14 +37,16 @@ def plot(name: str, summary: Summary, axis: str = "steps") -> None:
 
 
 def mujoco() -> None:
-    summary, stock = read("mujoco"), read("stock-rates")
+    matched, zoo, stock = read("mujoco"), read("mujoco-zoo"), read("stock-rates")
+    both = Summary(cells=matched.cells + zoo.cells)
     for name in ("scores", "verdicts"):
-        put(f"mujoco {name}", table(name, summary))
-    put("published", against_published(summary))
-    put("against the better", against_baseline(summary, stock, ["PPO", "TRPO"]))
-    put("against PPO", against_baseline(summary, stock, ["PPO"]))
-    for axis in ("steps", "seconds"):
-        plot("mujoco", summary, axis)
+        put(f"mujoco {name}", table(name, matched))
+    put("zoo", against_matched(zoo, matched))
+    put("published", against_published(matched))
+    put("against the better", against_baseline(both, stock, ["PPO", "TRPO"]))
+    put("against PPO", against_baseline(both, stock, ["PPO"]))
+    plot("mujoco", both, "steps")
+    plot("mujoco", matched, "seconds")
 
 
 def untuned() -> None:
