@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from operator import itemgetter
+from operator import attrgetter
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from pages import markdown
@@ -46,10 +47,18 @@ def mean_curve(cell: Cell) -> Curve:
     return Curve(steps, seconds, returns.mean(0))
 
 
-def race(ours: Cell, theirs: Cell) -> tuple[float, float, float, float]:
-    """Steps and seconds until our mean curve, and then theirs, first reaches their final score."""
-    own = mean_curve(theirs)
-    return *first_reach(mean_curve(ours), own.returns[-1]), *first_reach(own, own.returns[-1])
+class Arrival(NamedTuple):
+    cell: Cell
+    steps: float
+    seconds: float
+
+
+def race(ours: Cell, rivals: list[Cell]) -> tuple[float, Arrival, Arrival]:
+    """The rivals' best final score, and when our mean curve and the first of theirs reach it."""
+    curves = [mean_curve(cell) for cell in rivals]
+    target = max(curve.returns[-1] for curve in curves)
+    theirs = (Arrival(cell, *first_reach(curve, target)) for cell, curve in zip(rivals, curves, strict=True))
+    return target, Arrival(ours, *first_reach(mean_curve(ours), target)), min(theirs, key=attrgetter("steps"))
 
 
 def _thousands(steps: float) -> str:
@@ -84,14 +93,11 @@ def against_matched(zoo: Summary, matched: Summary) -> str:
 
 
 def against_baseline(summary: Summary, stock: Summary, algorithms: list[str]) -> str:
-    """The target is the best final score among the variants of `algorithms`, and the baseline the first to reach it."""
+    """On each environment, a race against every variant of `algorithms`."""
     rows, reached = [], []
     for env in summary.envs:
         rivals = [cell for cell in summary.of_env(env) if algorithm_of(cell) in algorithms]
-        target = max(mean_curve(cell).returns[-1] for cell in rivals)
-        arrivals = [(first_reach(mean_curve(cell), target)[0], cell) for cell in rivals]
-        their_steps, theirs = min(arrivals, key=itemgetter(0))
-        steps, seconds = first_reach(mean_curve(cell_of(summary, env, "STRO")), target)
+        target, (_, steps, seconds), (theirs, their_steps, _) = race(cell_of(summary, env, "STRO"), rivals)
         # Only the matched runs were timed on STRO's machine.
         matched = mean_curve(cell_of(summary, env, algorithm_of(theirs)))
         their_seconds = float(np.interp(their_steps, matched.steps, matched.seconds))
@@ -114,8 +120,8 @@ def against_stock(summary: Summary) -> str:
             counts = (f"{len(cell.scored)} of {len(cell.runs)} seeds ended an episode" for cell in (ours, theirs))
             rows.append([env, *counts, "–", "–"])
             continue
-        steps, seconds, their_steps, their_seconds = race(ours, theirs)
-        ratios = [_ratio(steps / their_steps), _ratio(seconds / their_seconds)]
+        _, stro, ppo = race(ours, [theirs])
+        ratios = [_ratio(stro.steps / ppo.steps), _ratio(stro.seconds / ppo.seconds)]
         learnt = np.ptp(mean_curve(theirs).returns) > 0
         rows.append([env, mean_and_sd(ours.scores), mean_and_sd(theirs.scores), *(ratios if learnt else "––")])
     return markdown(["Environment", "STRO", "Stock PPO", "Steps ratio", "Time ratio"], *rows)
