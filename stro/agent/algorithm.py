@@ -15,17 +15,17 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from stro.agent import environments
-from stro.agent.archive import Source, read_archive
-from stro.agent.batch import Batch
+from stro.agent.collection import environments
+from stro.agent.collection.batch import Batch
+from stro.agent.collection.rollout import CallbackLocals, Rollout
 from stro.agent.heads import Heads
 from stro.agent.learner import Learner
-from stro.agent.model_file import is_ours, load_model, located, save_model
 from stro.agent.policies import POLICIES, MlpPolicy, equip, policy_arguments
 from stro.agent.resources import checked_device, faster_device, threads, torch_threads
-from stro.agent.rollout import CallbackLocals, Rollout
-from stro.agent.settings import StroSettings, steps_for, validated
+from stro.agent.storage.archive import Source, read_archive
+from stro.agent.storage.model_file import is_ours, load_model, located, save_model
 from stro.agent.update import Update, Verdict
+from stro.settings.schemas import StroSettings, steps_for, validated
 from stro.simulation.factory import spread_phases
 from stro.simulation.seeds import AGENT, derive_seeds
 from stro.simulation.spaces import SpaceAdapter, has_images

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from stro.agent.batch import Batch
+from stro.agent.collection.batch import Batch
 from stro.agent.heads import Heads
 from stro.agent.proposer import Proposer
-from stro.agent.settings import StroSettings
 from stro.agent.update import Update, Verdict
+from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import Gain, episode_gain, paired_gain, whole_episodes
 from stro.trust_region.ratio import gain_ratio
 

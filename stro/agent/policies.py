@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, SmallCombined
-from stro.agent.settings import MLP_WIDTHS, Settings
+from stro.settings.schemas import MLP_WIDTHS, Settings
 
 # Extractors that are known not to read meaning, such as an index or a mask, into an observation's exact values.
 PLAIN_EXTRACTORS = (FlattenExtractor, CombinedExtractor, SmallCombined)

@@ -8,14 +8,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from stro.agent.batch import Batch
-from stro.agent.critic import Critic
+from stro.agent.collection.batch import Batch
 from stro.agent.heads import Heads
 from stro.agent.layers import small_cnns, take_backgrounds
 from stro.agent.policies import action_frame
-from stro.agent.settings import StroSettings
-from stro.agent.shared_value import SharedValue
+from stro.agent.surrogates.critic import Critic
+from stro.agent.surrogates.shared_value import SharedValue
 from stro.agent.update import Update, Verdict
+from stro.settings.schemas import StroSettings
 from stro.trust_region.exploration import Walk, entropy_share, random_preference
 from stro.trust_region.families import Gaussian
 from stro.trust_region.network import join

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 from gymnasium.envs.registration import EnvSpec
 from pydantic import BeforeValidator, Field, JsonValue
 
-from stro.agent.limits import check_memory
-from stro.agent.settings import SETTINGS, Settings, resolve, validated
 from stro.errors import InputError, suggestion
+from stro.settings.limits import check_memory
+from stro.settings.schemas import SETTINGS, Settings, resolve, validated
 from stro.simulation.registry import find_spec
 from stro.simulation.survey import survey
 from stro.trust_region.options import Count, Integer, Number, Options

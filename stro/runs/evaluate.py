@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from stro.agent.algorithm import STRO
 from stro.agent.resources import threads
-from stro.agent.training_state import random_state, set_random_state
+from stro.agent.storage.training_state import random_state, set_random_state
 from stro.errors import InputError
 from stro.runs.config import RunConfig
 from stro.runs.folder import RunFolder

@@ -12,8 +12,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from torch.utils.tensorboard import SummaryWriter
 
-from stro.agent.archive import write_archive
-from stro.agent.training_state import training_state
+from stro.agent.storage.archive import write_archive
+from stro.agent.storage.training_state import training_state
 from stro.runs.config import RunConfig
 from stro.runs.evaluate import evaluate
 from stro.runs.folder import RunFolder, RunInfo, Table

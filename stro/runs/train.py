@@ -7,10 +7,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from stro.agent.archive import blaming, read_archive
-from stro.agent.limits import check_memory
-from stro.agent.settings import validated
-from stro.agent.training_state import restore_training_state
+from stro.agent.storage.archive import blaming, read_archive
+from stro.agent.storage.training_state import restore_training_state
 from stro.errors import InputError
 from stro.runs.config import RunConfig, RunOptions
 from stro.runs.folder import RunFolder, RunInfo, package_versions
@@ -18,6 +16,8 @@ from stro.runs.recorder import Progress, Recorder
 from stro.runs.reporting import Notify, silent
 from stro.runs.signals import StopRequest
 from stro.runs.trainee import Trainee
+from stro.settings.limits import check_memory
+from stro.settings.schemas import validated
 from stro.simulation.survey import survey
 
 Watch = Callable[[Progress], None]

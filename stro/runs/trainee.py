@@ -9,12 +9,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from stro.agent.algorithm import STRO
-from stro.agent.baselines import PortableCopy, TakeBackgrounds, make_baseline
 from stro.agent.policies import policy_name
 from stro.agent.resources import checked_device, threads
-from stro.agent.settings import BaselineSettings
 from stro.agent.update import Update
+from stro.runs.baselines import PortableCopy, TakeBackgrounds, make_baseline
 from stro.runs.config import RunConfig
+from stro.settings.schemas import BaselineSettings
 from stro.simulation.adapted import adapt
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env, spread_phases

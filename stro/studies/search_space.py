@@ -6,9 +6,9 @@ from typing import Any, Self
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import model_validator
 
-from stro.agent.settings import validated
 from stro.errors import InputError, suggestion
 from stro.runs.config import RunConfig, stored_config
+from stro.settings.schemas import validated
 from stro.trust_region.options import Options
 
 

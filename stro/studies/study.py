@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictInt
 
-from stro.agent.settings import SETTINGS, validated
 from stro.errors import InputError, suggestion
 from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.yaml_input import read_mapping
+from stro.settings.schemas import SETTINGS, validated
 from stro.studies.folder import Entry, folder_name
 from stro.studies.job import Job
 from stro.trust_region.options import Options

@@ -13,13 +13,13 @@ import optuna
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
-from stro.agent.limits import check_memory
-from stro.agent.settings import validated
 from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.folder import RunFolder
 from stro.runs.reporting import SCORE_WINDOW, Notify, silent
+from stro.settings.limits import check_memory
+from stro.settings.schemas import validated
 from stro.simulation.survey import survey
 from stro.studies.folder import read_json
 from stro.studies.job import Job

@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from stro import STRO
-from stro.agent import archive
+from stro.agent.storage import archive
 from stro.errors import InputError
 from tests.agent.helpers import weights
 from tests.toy_envs import Offset, shifted

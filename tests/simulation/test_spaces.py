@@ -5,7 +5,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stro.agent.describe import build_space, describe_space
+from stro.agent.storage.describe import build_space, describe_space
 from stro.errors import InputError
 from stro.simulation.spaces import SpaceAdapter
 

@@ -6,8 +6,8 @@ import numpy as np
 import psutil
 from gymnasium import spaces
 
-from stro.agent.settings import MLP_WIDTHS, Settings, StroSettings
 from stro.errors import InputError
+from stro.settings.schemas import MLP_WIDTHS, Settings, StroSettings
 from stro.simulation.spaces import is_image, leaves
 
 # Besides its observation, a sample holds actions, outputs, values and the like.

@@ -13,8 +13,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from stro.agent.actors import make_actor
-from stro.agent.batch import Batch
+from stro.agent.collection.actors import make_actor
+from stro.agent.collection.batch import Batch
 from stro.agent.heads import Heads
 from stro.simulation.checks import require_finite
 from stro.simulation.stepping import stepper_for

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, ValidationError, model_validator
 
 from stro.errors import InputError, suggestion
-from stro.presets import preset_values
+from stro.settings.presets import preset_values
 from stro.simulation.survey import Task
 from stro.trust_region.options import Count, CriticOptions, Number, Options, Positive, Share, StepOptions
 from stro.trust_region.ratio import RadiusRule

@@ -8,9 +8,9 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from stro.agent.limits import check_memory
-from stro.agent.settings import StroSettings, resolve
 from stro.errors import InputError
+from stro.settings.limits import check_memory
+from stro.settings.schemas import StroSettings, resolve
 from stro.simulation.adapted import AdaptedVecEnv, adapt
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from stro.agent.heads import Heads
-from stro.agent.replay import Replay
-from stro.agent.settings import StroSettings
+from stro.agent.surrogates.replay import Replay
+from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import advantages
 from stro.trust_region.network import Network
 from stro.trust_region.regression import Regression, Sample

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from stro.agent.archive import Source, blaming, read_archive, write_archive
-from stro.agent.describe import build_space, describe, describe_space, rebuild
-from stro.agent.settings import StroSettings, validated
+from stro.agent.storage.archive import Source, blaming, read_archive, write_archive
+from stro.agent.storage.describe import build_space, describe, describe_space, rebuild
 from stro.errors import InputError
+from stro.settings.schemas import StroSettings, validated
 from stro.simulation.spaces import SpaceAdapter
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stro.agent.batch import Batch
+from stro.agent.collection.batch import Batch
 from stro.trust_region.network import Inputs, each
 
 

@@ -1,0 +1,1 @@
+"""Playing a rollout, and serving its callbacks."""

@@ -1,0 +1,1 @@
+"""Estimates of the objective that the subproblem maximises, each with its critic."""

@@ -1,0 +1,1 @@
+"""What can be set, its limits and its presets. This package loads without torch."""
