@@ -12,7 +12,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from stro import solve_tabular
-from stro.trust_region.tabular_model import FiniteMDP, from_arrays, from_env
+from stro.tabular.model import FiniteMDP, from_arrays, from_env
 
 RESULT = Path(__file__).parent.parent / "docs" / "results" / "tabular.json"
 SEEDS = range(3)

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, lgmres, splu
 
-from .tabular_model import FiniteMDP
+from .model import FiniteMDP
 
 RESIDUAL = 1e-14  # relative, where a system is solved by iteration
 CYCLE = 30  # Krylov vectors between restarts

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .ratio import RadiusRule, gain_ratio
-from .tabular_evaluation import PolicyEvaluator
-from .tabular_model import FiniteMDP, from_arrays, from_env
+from stro.trust_region.ratio import RadiusRule, gain_ratio
+
+from .evaluation import PolicyEvaluator
+from .model import FiniteMDP, from_arrays, from_env
 
 RULE = RadiusRule(accept_ratio=0.01, expand_ratio=0.1, expand=4.0, ease=1.0, shrink=0.25, mu_min=1e-100, mu_max=1e100)
 FIRST_RADIUS = 0.1  # as a mean total variation

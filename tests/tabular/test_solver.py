@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from stro import solve_tabular
-from stro.trust_region import tabular_evaluation
-from stro.trust_region.tabular import solve_subproblem
+from stro.tabular import evaluation
+from stro.tabular.solver import solve_subproblem
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -163,8 +163,8 @@ def test_the_callers_matrix_is_left_alone():
 
 @pytest.mark.parametrize(("reach", "factorised"), [(2000, False), (2, True)])
 def test_large_problems_pick_the_solver_that_suits_them(reach, factorised, monkeypatch):
-    rng, states, calls, splu = np.random.default_rng(0), 2000, [], tabular_evaluation.splu
-    monkeypatch.setattr(tabular_evaluation, "splu", lambda matrix: calls.append(1) or splu(matrix))
+    rng, states, calls, splu = np.random.default_rng(0), 2000, [], evaluation.splu
+    monkeypatch.setattr(evaluation, "splu", lambda matrix: calls.append(1) or splu(matrix))
     rows = np.repeat(np.arange(2 * states), 3)
     columns = (rows // 2 + rng.integers(0, reach, len(rows))) % states
     P, R = sparse.csr_array((np.full(len(rows), 1 / 3), (rows, columns))), rng.normal(size=(states, 2))
@@ -174,7 +174,7 @@ def test_large_problems_pick_the_solver_that_suits_them(reach, factorised, monke
 
 
 def test_a_slowly_mixing_graph_with_shortcuts_is_not_factorised(monkeypatch):
-    monkeypatch.setattr(tabular_evaluation, "splu", lambda _: pytest.fail("an LU would fill in"))
+    monkeypatch.setattr(evaluation, "splu", lambda _: pytest.fail("an LU would fill in"))
     rng, states = np.random.default_rng(0), 6000
     shortcuts = sparse.eye_array(states, format="csr")[rng.permutation(states)]
     P = 0.95 * (sparse.eye_array(states, k=1) + sparse.eye_array(states, k=1 - states)) + 0.05 * shortcuts

@@ -1,0 +1,1 @@
+"""Exact STRO: the method without sampling, for a known finite MDP."""
