@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from pages import markdown
 
-from stro.studies.curves import Curve, common_band, first_reach
-from stro.studies.statistics import stratified_bootstrap
-from stro.studies.summary import Cell, Summary
-from stro.studies.tables import shown
+from stro.studies.report.curves import Curve, common_band, first_reach
+from stro.studies.report.statistics import stratified_bootstrap
+from stro.studies.report.summary import Cell, Summary
+from stro.studies.report.tables import shown
 
 # The best on-policy scores at 1M steps that we know of. docs/benchmarks.md names their sources.
 PUBLISHED = {

@@ -18,7 +18,7 @@ from benchmark_tables import (
 from pages import DOCS, fill, markdown
 
 from stro import studies
-from stro.studies.summary import Summary
+from stro.studies.report.summary import Summary
 
 RESULTS = DOCS / "results"
 put = partial(fill, "benchmarks.md")

@@ -11,7 +11,7 @@ import argparse
 from pages import DOCS
 
 from stro import studies
-from stro.studies.summary import Summary
+from stro.studies.report.summary import Summary
 
 
 def merged(published: Summary, new: Summary) -> Summary:

@@ -82,7 +82,7 @@ def plot(
     axis: Annotated[str, typer.Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
 ) -> None:
     """Draw learning curves. Runs that differ only in seed make one curve, with its 95% interval."""
-    from stro.studies.plots import plot_runs
+    from stro.studies.report.plots import plot_runs
 
     for note in plot_runs(sources, out, axis):  # type: ignore[arg-type]
         _notify(note)

@@ -48,7 +48,7 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     from stro.cli.progress import ProgressDisplay, duration
     from stro.runs.folder import RunFolder
     from stro.runs.signals import Interrupted
-    from stro.studies.plots import plot_runs
+    from stro.studies.report.plots import plot_runs
 
     folder, quoted = RunFolder(out), shlex.quote(str(out))
     try:

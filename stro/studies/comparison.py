@@ -12,12 +12,12 @@ from stro.errors import InputError
 from stro.runs.folder import RunFolder
 from stro.runs.reporting import Notify, silent
 from stro.studies.folder import Entry, Manifest, StudyFolder
-from stro.studies.job import Job
-from stro.studies.launch import launching
+from stro.studies.launch.job import Job
+from stro.studies.launch.launcher import launching
 from stro.studies.logs import SettingsReader, differences
-from stro.studies.report import report_study
+from stro.studies.report.page import report_study
+from stro.studies.report.summary import Summary
 from stro.studies.study import Plan, StudySource, plan_study
-from stro.studies.summary import Summary
 
 PROGRESS_SECONDS = 30.0
 

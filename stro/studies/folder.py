@@ -12,6 +12,8 @@ from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.folder import RunFolder
 
+# What a study adds to the folder of each run.
+LOG, EVALUATION = "run.log", "evaluation.json"
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -24,6 +26,20 @@ def read_json(kind: type[Stored], path: Path) -> Stored:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         raise InputError(f"{path} is damaged, or from a newer stro: {place} {problem['msg']}.") from None
+
+
+class FinalEvaluation(BaseModel):
+    """evaluation.json: deterministic episodes of the policy after `steps`."""
+
+    steps: int
+    returns: list[float]
+    capped: int
+
+
+def read_evaluation(folder: RunFolder, steps: int) -> FinalEvaluation | None:
+    file = folder.path / EVALUATION
+    found = read_json(FinalEvaluation, file) if file.exists() else None
+    return found if found and found.steps == steps else None
 
 
 def folder_name(name: str) -> str:

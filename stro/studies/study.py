@@ -13,7 +13,7 @@ from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.yaml_input import read_mapping
 from stro.settings.schemas import SETTINGS, validated
 from stro.studies.folder import Entry, folder_name
-from stro.studies.job import Job
+from stro.studies.launch.job import Job
 from stro.trust_region.options import Options
 
 MAX_RUNS = 10_000

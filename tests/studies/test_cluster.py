@@ -9,7 +9,7 @@ import pytest
 from scripts import check_ray_cluster
 from stro.errors import InputError
 from stro.studies import compare
-from stro.studies.transfer import RunSnapshots, unpack, user_modules
+from stro.studies.launch.transfer import RunSnapshots, unpack, user_modules
 from tests.studies.synthetic import write_run
 
 

@@ -7,8 +7,8 @@ import pytest
 from stable_baselines3.common.monitor import Monitor
 
 from stro.errors import InputError
-from stro.studies import plots
 from stro.studies.logs import read_episodes, read_monitors
+from stro.studies.report import plots
 from tests.studies.synthetic import write_run, write_study
 
 MONITOR = '#{"t_start": %s, "env_id": "Toy-v0"}\nr,l,t\n'
@@ -109,7 +109,9 @@ def test_a_picture_is_never_written_over_a_log(tmp_path):
 
 def test_a_run_without_episodes_is_drawn_and_neither_torch_nor_scipy_loads(tmp_path):
     folder = write_run(tmp_path, [])
-    code = "import sys; from stro.studies.plots import plot_runs; plot_runs('.', 'curve.png'); print(*sys.modules)"
+    code = (
+        "import sys; from stro.studies import plot_runs; plot_runs('.', 'curve.png'); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"torch", "scipy", "matplotlib.pyplot"} & set(loaded)
     assert folder.curve.read_bytes().startswith(b"\x89PNG")

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from stro.studies.curves import mean_margin
-from stro.studies.statistics import (
+from stro.studies.report.curves import mean_margin
+from stro.studies.report.statistics import (
     interquartile_mean,
     performance_profile,
     probability_of_improvement,

@@ -6,7 +6,7 @@ from stro.errors import InputError
 from stro.runs.config import resolve_config
 from stro.runs.yaml_input import read_mapping
 from stro.studies import tune
-from stro.studies.slot import Slot
+from stro.studies.launch.slot import Slot
 from tests.studies.synthetic import write_run
 
 SEARCH = {"env": "CartPole-v1", "jobs": 1, "space": {"gae_lambda": {"low": 0, "high": 1}}}

@@ -9,8 +9,8 @@ from typing import Protocol
 from stro.errors import InputError
 from stro.runs.extras import require_extra
 from stro.runs.reporting import Notify
-from stro.studies.job import Job
-from stro.studies.slot import Slot
+from stro.studies.launch.job import Job
+from stro.studies.launch.slot import Slot
 
 
 class Place(Protocol):
@@ -75,7 +75,7 @@ def launching(examples: Sequence[Job], jobs: int | None, ray: str | None, notify
             places = _local_places(cores, jobs, notify)
         else:
             require_extra("ray", "ray")
-            from stro.studies.cluster import cluster_places
+            from stro.studies.launch.cluster import cluster_places
 
             places = stack.enter_context(cluster_places(ray, examples, cores, jobs, notify))
         launcher = Launcher(places)

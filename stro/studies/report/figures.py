@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from stro.studies.aggregates import THRESHOLDS, improvements, interquartile_means, profiles
-from stro.studies.curves import Axis, mean_margin
-from stro.studies.drawing import Series, add_legend, curves_figure, label_x, looks, panels, styled, wrapped
-from stro.studies.statistics import Estimate
-from stro.studies.summary import TESTED, TRUST_BINS, Cell, Summary
+from stro.studies.report.aggregates import THRESHOLDS, improvements, interquartile_means, profiles
+from stro.studies.report.curves import Axis, mean_margin
+from stro.studies.report.drawing import Series, add_legend, curves_figure, label_x, looks, panels, styled, wrapped
+from stro.studies.report.statistics import Estimate
+from stro.studies.report.summary import TESTED, TRUST_BINS, Cell, Summary
 
 Style = dict[str, Any]
 

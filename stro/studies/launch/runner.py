@@ -23,8 +23,8 @@ from stro.runs.config import stored_config
 from stro.runs.evaluate import evaluate, open_run
 from stro.runs.folder import RunFolder
 from stro.runs.train import resume, train
-from stro.studies.job import EVALUATION, LOG, FinalEvaluation
-from stro.studies.slot import ANSWER
+from stro.studies.folder import EVALUATION, LOG, FinalEvaluation
+from stro.studies.launch.slot import ANSWER
 
 # Elsewhere forking is missing or unsafe, so the process does one run and ends.
 FORKS = sys.platform == "linux"

@@ -11,10 +11,19 @@ from typing import Any
 
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
-from stro.studies.curves import Axis, Curve, learning_curve
-from stro.studies.drawing import AXIS_LABELS, Series, curves_figure, figure_path, looks, save_figure, styled, wrapped
 from stro.studies.folder import StudyFolder
 from stro.studies.logs import SettingsReader, read_episodes, read_monitors
+from stro.studies.report.curves import Axis, Curve, learning_curve
+from stro.studies.report.drawing import (
+    AXIS_LABELS,
+    Series,
+    curves_figure,
+    figure_path,
+    looks,
+    save_figure,
+    styled,
+    wrapped,
+)
 
 Source = str | os.PathLike[str]
 # Runs that differ only in these, or in their seed, make one curve.

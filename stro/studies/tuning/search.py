@@ -22,12 +22,12 @@ from stro.settings.limits import check_memory
 from stro.settings.schemas import validated
 from stro.simulation.survey import survey
 from stro.studies.folder import read_json
-from stro.studies.job import Job
-from stro.studies.launch import Launcher, launching
+from stro.studies.launch.job import Job
+from stro.studies.launch.launcher import Launcher, launching
 from stro.studies.logs import differences, read_episodes
-from stro.studies.search_space import chosen_settings, default_space, distributions, trial_config
+from stro.studies.report.tables import Table
 from stro.studies.study import MAX_RUNS, Layer, StudySource, as_mapping, with_seed
-from stro.studies.tables import Table
+from stro.studies.tuning.space import chosen_settings, default_space, distributions, trial_config
 
 # Comparisons report on seeds from 0, so settings must not be chosen on those.
 FIRST_SEED = 100

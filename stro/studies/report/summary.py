@@ -11,10 +11,9 @@ from pydantic import AfterValidator, BaseModel
 from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.folder import RunFolder
-from stro.studies.curves import POINTS, Curve, even_steps, learning_curve
-from stro.studies.folder import Entry, StudyFolder, read_json
-from stro.studies.job import read_evaluation
+from stro.studies.folder import Entry, StudyFolder, read_evaluation, read_json
 from stro.studies.logs import SettingsReader, differences, read_columns, read_episodes
+from stro.studies.report.curves import POINTS, Curve, even_steps, learning_curve
 
 TRUST_BINS = 40
 FIRST_EPISODES = 10

@@ -6,30 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from stro.errors import InputError
 from stro.runs.config import RunConfig
 from stro.runs.folder import RunFolder
-from stro.studies.folder import read_json
+from stro.studies.folder import LOG, read_evaluation
 
-LOG = "run.log"
-EVALUATION = "evaluation.json"
 FLAGS = ("env", "algo", "steps", "seed", "preset", "cores")
-
-
-class FinalEvaluation(BaseModel):
-    """evaluation.json: deterministic episodes of the policy after `steps`."""
-
-    steps: int
-    returns: list[float]
-    capped: int
-
-
-def read_evaluation(folder: RunFolder, steps: int) -> FinalEvaluation | None:
-    file = folder.path / EVALUATION
-    found = read_json(FinalEvaluation, file) if file.exists() else None
-    return found if found and found.steps == steps else None
 
 
 @dataclass(frozen=True)

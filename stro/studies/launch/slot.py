@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from stro.studies.job import Job
+from stro.studies.launch.job import Job
 
 ANSWER = "exit status "
 # A run that was asked to stop is killed after this long, and keeps its last checkpoint.
@@ -37,7 +37,7 @@ class Slot:
 
     def _start(self) -> subprocess.Popen[str]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "stro.studies.runner"],
+            [sys.executable, "-P", "-u", "-m", "stro.studies.launch.runner"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from stro.studies.aggregates import improvements, interquartile_means, pool, score_range
-from stro.studies.curves import first_reach, mean_margin
-from stro.studies.statistics import Estimate
-from stro.studies.summary import TESTED, Cell, Summary
+from stro.studies.report.aggregates import improvements, interquartile_means, pool, score_range
+from stro.studies.report.curves import first_reach, mean_margin
+from stro.studies.report.statistics import Estimate
+from stro.studies.report.summary import TESTED, Cell, Summary
 
 Value = str | int | float | None
 INTERVAL = ["95% low", "95% high"]

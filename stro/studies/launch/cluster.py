@@ -18,9 +18,9 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from stro.errors import InputError
 from stro.runs.reporting import Notify
-from stro.studies.job import Job
-from stro.studies.slot import STOP_SECONDS, Slot
-from stro.studies.transfer import Files, RunSnapshots, unpack, user_modules
+from stro.studies.launch.job import Job
+from stro.studies.launch.slot import STOP_SECONDS, Slot
+from stro.studies.launch.transfer import Files, RunSnapshots, unpack, user_modules
 
 # A run fails when this many workers in a row are lost before it gets any further.
 MAX_LOSSES = 3

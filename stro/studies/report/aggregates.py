@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stro.studies.statistics import (
+from stro.studies.report.statistics import (
     Estimate,
     interquartile_mean,
     performance_profile,
     probability_of_improvement,
     stratified_bootstrap,
 )
-from stro.studies.summary import Summary
+from stro.studies.report.summary import Summary
 
 THRESHOLDS = np.linspace(0, 1, 101)
 

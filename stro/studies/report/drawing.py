@@ -17,7 +17,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from stro.errors import InputError
 from stro.files import replacing
-from stro.studies.curves import Axis, Curve, common_band, mean_margin
+from stro.studies.report.curves import Axis, Curve, common_band, mean_margin
 
 # Okabe and Ito's colours. Each series also has its own marker and dashes, so that none depends on colour.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")

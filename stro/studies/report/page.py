@@ -9,13 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stro.files import write_text
 from stro.runs.reporting import SCORE_WINDOW
-from stro.studies.aggregates import pool
-from stro.studies.drawing import save_figure
-from stro.studies.figures import FIGURES
-from stro.studies.folder import Entry, StudyFolder
-from stro.studies.job import LOG
-from stro.studies.summary import Summary, summarise, write_summary
-from stro.studies.tables import TABLES, make_tables, shown, versions_table
+from stro.studies.folder import LOG, Entry, StudyFolder
+from stro.studies.report.aggregates import pool
+from stro.studies.report.drawing import save_figure
+from stro.studies.report.figures import FIGURES
+from stro.studies.report.summary import Summary, summarise, write_summary
+from stro.studies.report.tables import TABLES, make_tables, shown, versions_table
 
 FEW_SEEDS = 5
 
@@ -84,7 +83,7 @@ def write_report(summary: Summary, out: str | os.PathLike[str]) -> None:
         else:
             png.unlink(missing_ok=True)
             pdf.unlink(missing_ok=True)
-    templates = Environment(loader=PackageLoader("stro.studies", "."), autoescape=True, undefined=StrictUndefined)
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["shown"] = shown
     runs = [run for cell in summary.cells for run in cell.runs]
     page = templates.get_template("report.html.j2").render(

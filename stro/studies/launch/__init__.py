@@ -1,0 +1,1 @@
+"""Do runs side by side, here or on a Ray cluster."""
