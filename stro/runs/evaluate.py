@@ -1,8 +1,8 @@
 """Play whole episodes with a fixed policy."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from stro.agent.algorithm import STRO
 from stro.agent.resources import threads
-from stro.agent.storage.training_state import random_state, set_random_state
 from stro.errors import InputError
+from stro.generators import seeded
 from stro.runs.config import RunConfig
 from stro.runs.folder import RunFolder
 from stro.simulation.atari import AtariVecEnv
@@ -54,15 +53,9 @@ def default_cap(spec: EnvSpec) -> int:
     return ATARI_CAP if is_atari(spec) else min(spec.max_episode_steps or ENDLESS_CAP, LARGEST_DEFAULT_CAP)
 
 
-@contextmanager
-def own_randomness(seed: int) -> Iterator[None]:
+def own_randomness(seed: int) -> AbstractContextManager[None]:
     """An evaluation repeats exactly, and leaves the training run around it as it was."""
-    before = random_state()
-    set_random_seed(derive_seeds(seed, 1, EVALUATION)[0])
-    try:
-        yield
-    finally:
-        set_random_state(before)
+    return seeded(derive_seeds(seed, 1, EVALUATION)[0])
 
 
 def playing_envs(spec: EnvSpec, count: int) -> VecEnv:

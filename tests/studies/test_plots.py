@@ -109,9 +109,7 @@ def test_a_picture_is_never_written_over_a_log(tmp_path):
 
 def test_a_run_without_episodes_is_drawn_and_neither_torch_nor_scipy_loads(tmp_path):
     folder = write_run(tmp_path, [])
-    code = (
-        "import sys; from stro.studies import plot_runs; plot_runs('.', 'curve.png'); print(*sys.modules)"
-    )
+    code = "import sys; from stro.studies import plot_runs; plot_runs('.', 'curve.png'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"torch", "scipy", "matplotlib.pyplot"} & set(loaded)
     assert folder.curve.read_bytes().startswith(b"\x89PNG")

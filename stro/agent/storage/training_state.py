@@ -1,27 +1,16 @@
 """Everything that a model between two rollouts needs to carry on exactly, for any of the three algorithms."""
 
-import random
 from collections import deque
 from typing import Any
 
 import numpy as np
-import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_wrapper
 
 from stro.agent.algorithm import STRO
+from stro.generators import random_state, set_random_state
 from stro.simulation.checks import CheckedVecEnv
-
-
-def random_state() -> dict[str, Any]:
-    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
-
-
-def set_random_state(state: dict[str, Any]) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"].cpu())
 
 
 def _statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
