@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +17,13 @@ from stro.errors import InputError
 from stro.generators import seeded
 from stro.runs.config import RunConfig
 from stro.runs.folder import RunFolder
-from stro.simulation.atari import AtariVecEnv
+from stro.simulation.backends import backend_for
 from stro.simulation.checks import require_finite
-from stro.simulation.registry import is_atari, make_env
+from stro.simulation.factory import make_vec_env
 from stro.simulation.seeds import EVALUATION, derive_seeds
-from stro.simulation.vector import LeanVecEnv
 
 # Episodes that are played side by side, to share the cost of each call of the policy.
 WAVE = 10
-ATARI_CAP = 27_000
-ENDLESS_CAP = 10_000
-LARGEST_DEFAULT_CAP = 100_000
 
 
 @dataclass
@@ -50,7 +45,7 @@ class Evaluation:
 
 
 def default_cap(spec: EnvSpec) -> int:
-    return ATARI_CAP if is_atari(spec) else min(spec.max_episode_steps or ENDLESS_CAP, LARGEST_DEFAULT_CAP)
+    return backend_for(spec, training=False).episode_cap(spec)
 
 
 def own_randomness(seed: int) -> AbstractContextManager[None]:
@@ -60,7 +55,7 @@ def own_randomness(seed: int) -> AbstractContextManager[None]:
 
 def playing_envs(spec: EnvSpec, count: int) -> VecEnv:
     """Environments with raw rewards and whole episodes."""
-    return AtariVecEnv(spec, count, training=False) if is_atari(spec) else LeanVecEnv(partial(make_env, spec), count)
+    return make_vec_env(spec, count, training=False)
 
 
 def checked_observations(model: STRO, observations: Any, steps_before: int) -> Any:

@@ -1,7 +1,7 @@
 """Film the first episode of an evaluation while it is played."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
 from typing import IO, Any
@@ -18,9 +18,11 @@ from stro.files import replacing
 from stro.runs.evaluate import Evaluation, evaluate
 from stro.runs.extras import output_file, require_extra
 from stro.runs.opengl import mujoco_backend
-from stro.simulation.atari import AtariVecEnv, make_emulators
-from stro.simulation.registry import is_atari, is_mujoco, make_env
-from stro.simulation.vector import LeanVecEnv
+from stro.simulation.backends.atari import Atari
+from stro.simulation.backends.protocol import Info, Step
+from stro.simulation.factory import vec_env_of
+from stro.simulation.registry import is_mujoco, make_env
+from stro.simulation.vector import BackendVecEnv
 
 # Quicker environments are filmed at every n-th step, since drawing takes far longer than simulating.
 MAX_FPS = 40
@@ -94,27 +96,27 @@ class Filmed(gym.Wrapper):
         return observation, reward, terminated, truncated, info
 
 
-class FilmedAtari(AtariVecEnv):
+class FilmedAtari(Atari):
     """ALE's vector environment cannot draw, so a twin of the first emulator plays along, in colour and at full size."""
 
     def __init__(self, spec: EnvSpec, n_envs: int, film: Film) -> None:
         super().__init__(spec, n_envs, training=False)
-        self.twin = make_emulators(spec, 1, grayscale=False, img_height=210, img_width=160, stack_num=1)
+        self.twin = Atari(spec, 1, training=False, grayscale=False, img_height=210, img_width=160, stack_num=1)
         self.film, self.over = film, False
 
-    def reset(self) -> np.ndarray:
-        self.film.add(self.twin.reset(seed=np.array(self._seeds[:1]))[0][0, 0])
-        return super().reset()
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Info], cuts: Sequence[int]) -> np.ndarray:
+        self.film.add(self.twin.reset(seeds[:1], options[:1], cuts[:1])[0, 0])
+        return super().reset(seeds, options, cuts)
 
-    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, dones, infos = super().step(actions)
+    def step(self, actions: np.ndarray) -> Step:
+        observations, rewards, ended = super().step(actions)
         if not self.over:
-            screens, twin_rewards, terminated, truncated, info = self.twin.step(np.asarray(actions[:1], np.int64))
-            self.over = terminated[0] or truncated[0]
-            if (twin_rewards[0], self.over, info["lives"][0]) != (rewards[0], dones[0], infos[0]["lives"]):
+            screens, twin_rewards, twin_ended = self.twin.step(actions[:1])
+            self.over, lives = 0 in twin_ended, self.twin.infos()[0]["lives"]
+            if (twin_rewards[0], self.over, lives) != (rewards[0], 0 in ended, self.infos()[0]["lives"]):
                 raise SimulationError("The filmed game went another way than the scored one, so no video was written.")
-            self.film.add((info["final_obs"] if self.over else screens)[0, 0])
-        return observations, rewards, dones, infos
+            self.film.add((twin_ended[0]["terminal_observation"] if self.over else screens[0])[0])
+        return observations, rewards, ended
 
     def close(self) -> None:
         self.twin.close()
@@ -144,7 +146,7 @@ def _drawing_env(spec: EnvSpec) -> gym.Env:
 @contextmanager
 def _ready_to_draw(spec: EnvSpec) -> Iterator[float]:
     """Sets the variables that drawing off screen needs, for the while. Gives the environment's steps per second."""
-    if is_atari(spec):
+    if Atari.plays(spec, training=False):
         yield ATARI_FPS
         return
     with patch.dict(os.environ, HEADLESS_PYGAME):
@@ -167,9 +169,9 @@ def evaluate_on_video(
         film = stack.enter_context(closing(Film(stack.enter_context(replacing(path)), steps_per_second)))
 
         def filmed_envs(spec: EnvSpec, count: int) -> VecEnv:
-            if is_atari(spec):
-                return FilmedAtari(spec, count, film)
+            if Atari.plays(spec, training=False):
+                return BackendVecEnv(FilmedAtari(spec, count, film))
             envs = [Filmed(_drawing_env(spec), film), *(make_env(spec) for _ in range(count - 1))]
-            return LeanVecEnv(iter(envs).__next__, count)
+            return vec_env_of(iter(envs).__next__, count)
 
         return evaluate(model, spec, *args, **kwargs, first_envs=filmed_envs)  # type: ignore[misc]

@@ -1,27 +1,30 @@
-"""Choose the vector environment for an id."""
+"""Make vector environments."""
 
-import os
-from functools import partial
+from collections.abc import Callable
 
+import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
-from stro.simulation.atari import AtariVecEnv
-from stro.simulation.registry import is_atari, make_env
-from stro.simulation.vector import LeanVecEnv
+from stro.simulation.backends import backend_for
+from stro.simulation.backends.processes import spread_over
+from stro.simulation.vector import BackendVecEnv, SingleEnvsVecEnv
 
 
 def make_vec_env(
-    spec: EnvSpec, n_envs: int, cores: int = 1, render_mode: str | None = None
-) -> LeanVecEnv | AtariVecEnv:
-    """Environments for training, in their own spaces."""
-    if is_atari(spec):
-        return AtariVecEnv(spec, n_envs, cores)
-    # Workers inherit a socket, which Windows does not allow.
-    return LeanVecEnv(partial(make_env, spec, render_mode), n_envs, cores if os.name == "posix" else 1)
+    spec: EnvSpec, n_envs: int, cores: int = 1, render_mode: str | None = None, training: bool = True
+) -> BackendVecEnv:
+    """Environments in their own spaces. Outside `training`, rewards are raw and episodes are whole."""
+    backend = backend_for(spec, training).open(spec, n_envs, cores, render_mode, training)
+    return (SingleEnvsVecEnv if backend.has_single_envs else BackendVecEnv)(backend)
+
+
+def vec_env_of(make: Callable[[], gym.Env], n_envs: int, cores: int = 1) -> BackendVecEnv:
+    """The environments that `make` returns. Unlike in SB3's own vector environments, their spaces may be nested."""
+    return SingleEnvsVecEnv(spread_over(make, n_envs, cores))
 
 
 def spread_phases(env: VecEnv, rollout_steps: int) -> None:
     """Prepare our own vector environment for a reset that training will follow."""
-    if isinstance(env.unwrapped, LeanVecEnv):
+    if isinstance(env.unwrapped, BackendVecEnv):
         env.unwrapped.spread_phases(rollout_steps)

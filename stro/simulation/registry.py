@@ -48,10 +48,6 @@ def _import_from_working_folder(module: str) -> None:
         raise InputError(f"Cannot import {module} from {folder}: {error}.") from error
 
 
-def is_atari(spec: EnvSpec) -> bool:
-    return spec.entry_point == "ale_py.env:AtariEnv"
-
-
 def is_mujoco(spec: EnvSpec) -> bool:
     return str(spec.entry_point).startswith("gymnasium.envs.mujoco.")
 

@@ -1,14 +1,12 @@
 """Look at an environment before choosing settings for it. This module loads without torch."""
 
 import math
-from contextlib import closing
 from typing import NamedTuple
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from stro.simulation.registry import is_atari, make_env
+from stro.simulation.backends import backend_for
 from stro.simulation.spaces import SpaceAdapter, has_images
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
@@ -45,10 +43,7 @@ class Survey(NamedTuple):
 
 def survey(spec: EnvSpec) -> Survey:
     """Raises InputError if the environment cannot be made, or its spaces cannot be learnt."""
-    if is_atari(spec):
-        return Survey(Task(spec.name, frozenset({"images"})), spaces.Box(0, 255, (4, 84, 84), np.uint8), False, None)
-    with closing(make_env(spec)) as env:
-        actions = SpaceAdapter(env.observation_space, env.action_space).action_space
-        renders = "rgb_array" in env.metadata.get("render_modes", ()) and "render_mode" not in spec.kwargs
-        task = task_of(spec, env.observation_space, actions)
-        return Survey(task, env.observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None)
+    observation_space, action_space, renders = backend_for(spec).preview(spec)
+    actions = SpaceAdapter(observation_space, action_space).action_space
+    task = task_of(spec, observation_space, actions)
+    return Survey(task, observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None)

@@ -1,149 +1,156 @@
-"""The vector environment for everything but Atari: groups of environments, here and in worker processes."""
+"""A back end, presented as an SB3 vector environment."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from stro.simulation.group import EnvGroup, Infos
+from stro.simulation.backends.protocol import Backend, Info, Step
+from stro.simulation.batches import SCALARS
 from stro.simulation.seeds import derive_seeds
-from stro.simulation.worker import Worker
+
+# Attributes that describe a task, and through which no program steers it. Reading them keeps a fast back end.
+DESCRIPTIONS = {"spec", "metadata", "observation_space", "action_space"}
 
 
-def concatenate(parts: Sequence[Any]) -> Any:
-    """Join batches of observations, however nested."""
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], dict):
-        return {key: concatenate([part[key] for part in parts]) for key in parts[0]}
-    if isinstance(parts[0], tuple):
-        return tuple(concatenate(column) for column in zip(*parts, strict=True))
-    return np.concatenate(parts)
+class BackendVecEnv(VecEnv):
+    """It reports episodes as SB3's Monitor does. A change to the environments may swap `backend` for a slower one."""
 
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        VecEnv.__init__(self, backend.n_envs, backend.observation_space, backend.action_space)
+        self.metadata = self.get_attr("metadata", 0)[0]
+        self._cuts = [0] * self.num_envs
+        self._last: Step = (None, np.zeros(self.num_envs), {})
 
-class LeanVecEnv(DummyVecEnv):
-    """`n_envs` environments, shared between this process and `cores - 1` workers. Results do not depend on `cores`.
+    @property
+    def reset_infos(self) -> list[Info]:
+        return self.backend.reset_infos
 
-    It reports episodes as SB3's Monitor does. It inherits from DummyVecEnv only because programs, and SB3's
-    EvalCallback, check for that type.
-    """
-
-    def __init__(self, make: Callable[[], gym.Env], n_envs: int, cores: int = 1) -> None:
-        cores = min(cores, n_envs)
-        # This process also runs the policy, so it takes the smallest share.
-        self._shares = [slice(*ends) for ends in pairwise(n_envs * i // cores for i in range(cores + 1))]
-        self.workers = [Worker(make, share.stop - share.start) for share in self._shares[1:]]
-        self.group = EnvGroup([make() for _ in range(self._shares[0].stop)])
-        self.envs = self.group.envs
-        first = self.envs[0]
-        VecEnv.__init__(self, n_envs, first.observation_space, first.action_space)
-        self.metadata = first.metadata
-        self._cuts = [0] * n_envs
-        self._observations: Any = None
+    @reset_infos.setter
+    def reset_infos(self, _: list[Info]) -> None:
+        """VecEnv's constructor assigns empty ones, which the back end starts with too."""
 
     def spread_phases(self, rollout_steps: int) -> None:
         """After the next reset, abandon the first episodes at evenly spread lengths, and do not report them.
 
         Where episodes outlast a rollout, every rollout would otherwise see a single phase of the task.
         """
-        spec = self.envs[0].spec
+        spec: EnvSpec | None = self.get_attr("spec", 0)[0]
         if (limit := (spec and spec.max_episode_steps) or 0) > rollout_steps:
             self._cuts = [limit * i // self.num_envs for i in range(self.num_envs)]
-
-    def _call(self, method: str, *per_env: Sequence[Any]) -> list[Any]:
-        """Run a method of every group at once, each with its own share of the `per_env` arguments."""
-        for worker, share in zip(self.workers, self._shares[1:], strict=True):
-            worker.send(method, *[argument[share] for argument in per_env])
-        own = getattr(self.group, method)(*[argument[self._shares[0]] for argument in per_env])
-        return [own, *[worker.receive() for worker in self.workers]]
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         self._seeds = list(derive_seeds(seed, self.num_envs))
         return self._seeds
 
     def reset(self) -> Any:
-        self._observations = concatenate(self._call("reset", self._seeds, self._options, self._cuts))
-        self.reset_infos = [info for part in self._call("last_reset_infos") for info in part]
+        observations = self.backend.reset(self._seeds, self._options, self._cuts)
         self._reset_seeds()
         self._reset_options()
-        self._cuts = [0] * self.num_envs
-        return self._observations
+        self._cuts, self._last = [0] * self.num_envs, (observations, *self._last[1:])
+        return observations
 
-    def lean_step(self, actions: Any) -> tuple[Any, list[float], Infos]:
-        """As `EnvGroup.step`."""
-        if not self.workers:
-            self._observations, rewards, ended = self.group.step(actions)
-            return self._observations, rewards, ended
-        results = self._call("step", actions)
-        self._observations, rewards, ended = concatenate([result[0] for result in results]), [], {}
-        for share, (_, their_rewards, their_ended) in zip(self._shares, results, strict=True):
-            rewards += their_rewards
-            for i, info in their_ended.items():
-                ended[share.start + i] = info
-        return self._observations, rewards, ended
+    def lean_step(self, actions: Any) -> Step:
+        self.actions = actions
+        self._last = step = self.backend.step(actions)
+        return step
 
-    def infos(self) -> list[dict[str, Any]]:
-        return [info for part in self._call("infos") for info in part]
+    def infos(self) -> list[Info]:
+        return self.backend.infos()
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions = actions
+        self.actions = actions
 
-    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        observations, rewards, ended = self.lean_step(self._actions)
-        dones = np.array([i in ended for i in range(self.num_envs)])
-        return observations, np.array(rewards, np.float32), dones, self.infos()
+    def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[Info]]:
+        return self.lean_step(self.actions)[0], self._rewards(), self._dones(), self.infos()
+
+    def _rewards(self) -> np.ndarray:
+        return np.array(self._last[1], np.float32)
+
+    def _dones(self) -> np.ndarray:
+        return np.array([i in self._last[2] for i in range(self.num_envs)])
 
     def state(self) -> dict[str, Any]:
-        return {"episodes": [each for part in self._call("state") for each in part], "observations": self._observations}
+        episodes = self.backend.state()
+        return {} if episodes is None else {"episodes": episodes, "observations": self._last[0]}
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Replay the episodes in `state`. False if that does not lead to the same observations."""
-        parts = self._call("replay", state["episodes"])
-        if any(part is None for part in parts):
+        if not state or (observations := self.backend.replay(state["episodes"])) is None:
             return False
-        self._observations = concatenate(parts)
+        self._last = (observations, *self._last[1:])
         self._reset_seeds()
-        return data_equivalence(self._observations, state["observations"], exact=True)
+        return data_equivalence(observations, state["observations"], exact=True)
 
-    def _apply(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
-        wanted = [i % self.num_envs for i in self._get_indices(indices)]
-        found: dict[int, Any] = {}
-        for worker, share in zip([None, *self.workers], self._shares, strict=True):
-            inside = [i - share.start for i in wanted if share.start <= i < share.stop]
-            if worker and inside:
-                worker.send("apply", function, inside)
-            results = worker.receive() if worker and inside else self.group.apply(function, inside)
-            found |= {share.start + i: result for i, result in zip(inside, results, strict=True)}
-        return [found[i] for i in wanted]
+    def _indices(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[i] for i in self._get_indices(indices)]
+
+    def _edit(self, function: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
+        self.backend = self.backend.editable()
+        return self.backend.apply(function, self._indices(indices))
+
+    def has_attr(self, attr_name: str) -> bool:
+        if self.backend.has_single_envs:
+            return all(self.backend.apply(lambda env: env.has_wrapper_attr(attr_name), self._indices(None)))
+        return super().has_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._apply(lambda env: env.get_wrapper_attr(attr_name), indices)
+        values = self.backend.attribute(attr_name, self._indices(indices))
+        if attr_name not in DESCRIPTIONS and not all(isinstance(value, SCALARS) for value in values):
+            self.backend = self.backend.editable()  # the caller may change the environment through them
+        return values
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._apply(lambda env: env.set_wrapper_attr(attr_name, value), indices)
+        self._edit(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        return self._apply(lambda env: env.get_wrapper_attr(method_name)(*method_args, **kwargs), indices)
+        return self._edit(lambda env: env.get_wrapper_attr(method_name)(*method_args, **kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
-        if wrapper_class is Monitor:
-            return [True for _ in self._get_indices(indices)]
-        return self._apply(partial(is_wrapped, wrapper_class=wrapper_class), indices)
+        if wrapper_class is Monitor or not self.backend.has_single_envs:
+            return [wrapper_class is Monitor for _ in self._indices(indices)]
+        return self.backend.apply(partial(is_wrapped, wrapper_class=wrapper_class), self._indices(indices))
 
-    def get_images(self) -> Sequence[np.ndarray | None]:
-        return self.env_method("render")
+    def get_images(self) -> Sequence[Any]:
+        return self.backend.apply(lambda env: env.render(), self._indices(None))
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.close()
-        self.group.close()
+        self.backend.close()
+
+
+class SingleEnvsVecEnv(BackendVecEnv, DummyVecEnv):
+    """With single environments behind it, it can stand wherever a DummyVecEnv does, and has all its attributes."""
+
+    @property
+    def envs(self) -> list[gym.Env]:
+        """All the environments. From the first use on they are stepped in this process, one by one."""
+        self.backend = self.backend.localised()
+        return self.backend.envs  # type: ignore[attr-defined]
+
+    @envs.setter
+    def envs(self, envs: list[gym.Env]) -> None:
+        self.envs[:] = envs
+
+    @property
+    def buf_obs(self) -> OrderedDict[Any, np.ndarray]:  # type: ignore[override]
+        batch = self._last[0]
+        if isinstance(batch, tuple):
+            return OrderedDict(enumerate(batch))
+        return OrderedDict(batch if isinstance(batch, dict) else {None: batch})
+
+    keys = property(lambda self: list(self.buf_obs))
+    buf_rews = property(BackendVecEnv._rewards)
+    buf_dones = property(BackendVecEnv._dones)
+    buf_infos = property(BackendVecEnv.infos)

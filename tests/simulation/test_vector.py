@@ -1,15 +1,22 @@
+import threading
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from stro.errors import InputError, SimulationError
 from stro.simulation.cores import useful_cores
-from stro.simulation.factory import make_vec_env
+from stro.simulation.factory import make_vec_env, vec_env_of
 from stro.simulation.registry import find_spec
 from stro.simulation.seeds import EVALUATION, derive_seeds
+from stro.simulation.stepping import stepper_for
+from tests.toy_envs import Counter
 
 both_back_ends = pytest.mark.parametrize("cores", [1, 2])
 
@@ -53,6 +60,70 @@ def test_episodes_attributes_and_a_reused_array(cores):
     env.close()
 
 
+class Reusing(Counter):
+    """Returns one info, with one nested dict and one array, at every step."""
+
+    def reset(self, **arguments):
+        self.info = getattr(self, "info", {"nested": {}, "array": np.zeros(1)})
+        return super().reset(**arguments)[0], {"calls": self.calls}
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        self.info["nested"]["calls"] = self.info["array"][0] = self.calls
+        return *result, dict(self.info)
+
+
+@pytest.mark.parametrize("kind", ["dummy", "ours", "workers"])
+def test_the_lean_step_shows_what_sb3s_step_shows(kind):
+    def make():
+        return Reusing(truncate=3)
+
+    theirs = DummyVecEnv([make] * 2)
+    ours = DummyVecEnv([make] * 2) if kind == "dummy" else vec_env_of(make, 2, 1 + (kind == "workers"))
+    stepper, found, expected = stepper_for(ours), [], []
+    ours.reset()
+    theirs.reset()
+    for actions in np.zeros((7, 2, 1)):
+        observations, rewards, ended = stepper.step(actions)
+        found.append((observations, list(rewards), [i in ended for i in range(2)], stepper.infos()))
+        expected.append(theirs.step(actions))
+        for name in ("reset_infos", "buf_obs", "buf_rews", "buf_dones", "keys", "actions"):
+            np.testing.assert_equal(getattr(ours, name), getattr(theirs, name))
+    for info in (info for step in found for info in step[3]):
+        info.pop("episode", None)
+    np.testing.assert_equal(found, expected)
+    ours.close()
+
+
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "Hopper-v4"])
+def test_envs_holds_every_environment_as_it_stands_and_changes_count(env_id):
+    ours, theirs = make_vec_env(find_spec(env_id), 3, 2), DummyVecEnv([lambda: gym.make(env_id)] * 3)
+    theirs._seeds = list(ours.seed(0))
+    np.testing.assert_array_equal(ours.reset(), theirs.reset())
+    stepper = stepper_for(ours)
+    for t, actions in enumerate(np.random.default_rng(0).uniform(-1, 1, (60, 3, 3)).astype(np.float32)):
+        if t == 25:
+            for env in [*ours.envs, *theirs.envs]:
+                env.unwrapped.model.opt.gravity[2] = -3
+        np.testing.assert_array_equal(stepper.step(actions)[0], theirs.step(actions)[0])
+    assert not [child for child in psutil.Process().children() if "backends.worker" in " ".join(child.cmdline())]
+
+
+def test_environments_that_cannot_leave_their_workers_say_so_and_go_on():
+    env = vec_env_of(lambda: Counter(constant=threading.Lock()), 2, 2)
+    env.reset()
+    with pytest.raises(SimulationError, match="Pass cores=1"):
+        _ = env.envs
+    assert env.step(np.zeros((2, 1)))[1].tolist() == [1, 1]
+    env.close()
+
+
+def test_sb3s_eval_callback_takes_our_environments_without_a_warning():
+    with warnings.catch_warnings(action="error"):
+        model = PPO("MlpPolicy", make_vec_env(find_spec("InvertedPendulum-v5"), 2), device="cpu")
+        EvalCallback(Monitor(gym.make("InvertedPendulum-v5"))).init_callback(model)
+
+
 def test_neighbouring_runs_and_evaluation_share_no_seed():
     seeds = [each for seed in range(3) for each in derive_seeds(seed, 4) + derive_seeds(seed, 4, EVALUATION)]
     assert len(set(seeds)) == 24
@@ -70,7 +141,7 @@ def test_phases_are_spread_once_and_cut_episodes_are_not_reported():
 @pytest.mark.parametrize(("fault", "message"), [("raise", "the valve is stuck"), ("die", "killed by SIGKILL")])
 def test_a_failing_worker_shows_its_cause(fault, message):
     env = counters(2, 2)
-    process = psutil.Process(env.workers[0].process.pid)
+    process = psutil.Process(env.backend.workers[0].process.pid)
     env.set_attr("fault", fault, indices=1)
     with pytest.raises(SimulationError, match=message):
         for _ in range(50):

@@ -13,11 +13,10 @@ from stro.settings.limits import check_memory
 from stro.settings.schemas import StroSettings, resolve
 from stro.simulation.adapted import AdaptedVecEnv, adapt
 from stro.simulation.cores import useful_cores
-from stro.simulation.factory import make_vec_env
+from stro.simulation.factory import make_vec_env, vec_env_of
 from stro.simulation.registry import find_spec
 from stro.simulation.spaces import SpaceAdapter
 from stro.simulation.survey import survey, task_of
-from stro.simulation.vector import LeanVecEnv
 
 
 def from_id(
@@ -50,7 +49,7 @@ def vectorised(env: gym.Env | VecEnv, verbose: int = 0, monitor_wrapper: bool = 
             raise InputError("SB3 takes no Gymnasium vector environment. Pass the id, one environment or a VecEnv.")
         adapter, single = SpaceAdapter(env.observation_space, env.action_space), env
         if not (adapter.keeps_observations and adapter.keeps_actions):
-            env = LeanVecEnv(lambda: single, 1)  # DummyVecEnv cannot hold nested spaces
+            env = vec_env_of(lambda: single, 1)  # DummyVecEnv cannot hold nested spaces
     return BaseAlgorithm._wrap_env(adapt(env) if isinstance(env, VecEnv) else env, verbose, monitor_wrapper)
 
 

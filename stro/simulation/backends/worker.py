@@ -4,6 +4,7 @@ Workers are plain subprocesses. Unlike multiprocessing's, they do not import the
 no main guard, and they load neither torch nor SB3.
 """
 
+import io
 import os
 import pickle
 import select
@@ -22,9 +23,11 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.utils import EzPickle
 
 from stro.errors import SimulationError
-from stro.simulation.group import EnvGroup
+from stro.simulation.backends.gymnasium import EnvGroup
+from stro.simulation.backends.protocol import Info
 
 # Waking a sleeping process takes about as long as a simulator's step, so each side polls for a moment first.
 SPIN_SECONDS = 1e-3
@@ -33,6 +36,35 @@ SPIN_SECONDS = 1e-3
 def _dumps(method: str, message: Any) -> bytes:
     """Steps are frequent and hold plain data. Other calls may hold functions."""
     return (pickle.dumps if method == "step" else cloudpickle.dumps)(message, pickle.HIGHEST_PROTOCOL)
+
+
+class _StatePickler(cloudpickle.Pickler):
+    """Gymnasium's EzPickle keeps only a constructor's arguments. This keeps the state that the object is in."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, EzPickle):
+            return object.__new__, (type(item),), vars(item), None, None, _set_state
+        return super().reducer_override(item)
+
+
+def _set_state(item: Any, state: dict[str, Any]) -> None:
+    vars(item).update(state)
+
+
+class Share(EnvGroup):
+    """The environments of one process."""
+
+    def latest_reset_infos(self) -> list[Info]:
+        return self.reset_infos
+
+    def pickled(self) -> bytes:
+        with io.BytesIO() as file:
+            _StatePickler(file, pickle.HIGHEST_PROTOCOL).dump(self)
+            return file.getvalue()
+
+    def disown(self) -> None:
+        """The environments live on in their pickles, so closing these must not end what they share, such as files."""
+        self.envs = []
 
 
 def _receive(connection: Connection) -> Any:
@@ -59,7 +91,7 @@ class Worker:
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
@@ -100,7 +132,8 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def serve(connection: Connection) -> None:
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers signal every process; the parent still has to save
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     recipe, group = connection.recv_bytes(), None
@@ -110,7 +143,7 @@ def serve(connection: Connection) -> None:
             try:
                 if group is None:
                     make, n_envs = pickle.loads(recipe)
-                    group = EnvGroup([make() for _ in range(n_envs)])
+                    group = Share([make() for _ in range(n_envs)])
                 answer = _dumps(method, (None, getattr(group, method)(*arguments)))
             except Exception as error:
                 kind = "attribute" if method == "apply" and isinstance(error, AttributeError) else "error"
@@ -118,7 +151,3 @@ def serve(connection: Connection) -> None:
             connection.send_bytes(answer)
     if group is not None:
         group.close()
-
-
-if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
