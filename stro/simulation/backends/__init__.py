@@ -3,11 +3,12 @@
 from gymnasium.envs.registration import EnvSpec
 
 from stro.simulation.backends.atari import Atari
+from stro.simulation.backends.mujoco.backend import MujocoBatch
 from stro.simulation.backends.processes import Processes
 from stro.simulation.backends.protocol import Backend
 
 # The last plays anything.
-BACKENDS: tuple[type[Backend], ...] = (Atari, Processes)
+BACKENDS: tuple[type[Backend], ...] = (Atari, MujocoBatch, Processes)
 
 
 def backend_for(spec: EnvSpec, training: bool = True) -> type[Backend]:

@@ -1,0 +1,1 @@
+"""Gymnasium's MuJoCo v5 tasks, with all simulations stepped in one native call."""
