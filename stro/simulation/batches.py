@@ -31,6 +31,21 @@ def concatenate(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
+def row(batch: Any, index: int | slice) -> Any:
+    if isinstance(batch, dict):
+        return {key: row(part, index) for key, part in batch.items()}
+    return tuple(row(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
+
+
+def fresh(space: gym.Space, batch: Any) -> Any:
+    """A copy of a batch, in arrays of the space's types."""
+    if isinstance(space, spaces.Dict):
+        return {key: fresh(part, batch[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(fresh(*pair) for pair in zip(space, batch, strict=True))
+    return np.array(batch, space.dtype)
+
+
 def copied(info: dict[str, Any]) -> dict[str, Any]:
     """A deep copy, several times quicker than `deepcopy` where most values are numbers."""
     if type(info) is not dict:

@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from stro.errors import InputError, suggestion
+from stro.simulation.vector_entry import OneOfVector
 
 
 def find_spec(env_id: str, env_kwargs: Mapping[str, Any] | None = None) -> EnvSpec:
@@ -71,6 +72,8 @@ def _without_mujoco_notices(spec: EnvSpec) -> Iterator[None]:
 def make_env(spec: EnvSpec, render_mode: str | None = None) -> gym.Env:
     """One environment, without the wrappers that only check how it is called."""
     rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+    if spec.entry_point is None:
+        spec = replace(spec, entry_point=lambda whole=spec, **_: OneOfVector(whole))
     try:
         with _without_mujoco_notices(spec):
             return gym.make(replace(spec, order_enforce=False, disable_env_checker=True), **rendering)

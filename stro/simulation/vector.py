@@ -19,7 +19,7 @@ from stro.simulation.batches import SCALARS
 from stro.simulation.seeds import derive_seeds
 
 # Attributes that describe a task, and through which no program steers it. Reading them keeps a fast back end.
-DESCRIPTIONS = {"spec", "metadata", "observation_space", "action_space"}
+DESCRIPTIONS = {"spec", "metadata", "render_mode", "observation_space", "action_space"}
 
 
 class BackendVecEnv(VecEnv):
@@ -54,6 +54,8 @@ class BackendVecEnv(VecEnv):
         return self._seeds
 
     def reset(self) -> Any:
+        if any(self._options):
+            self.backend = self.backend.editable()
         observations = self.backend.reset(self._seeds, self._options, self._cuts)
         self._reset_seeds()
         self._reset_options()
@@ -81,12 +83,14 @@ class BackendVecEnv(VecEnv):
         return np.array([i in self._last[2] for i in range(self.num_envs)])
 
     def state(self) -> dict[str, Any]:
-        episodes = self.backend.state()
-        return {} if episodes is None else {"episodes": episodes, "observations": self._last[0]}
+        state = self.backend.state()
+        return {} if state is None else {self.backend.state_key: state, "observations": self._last[0]}
 
     def restore(self, state: dict[str, Any]) -> bool:
         """Replay the episodes in `state`. False if that does not lead to the same observations."""
-        if not state or (observations := self.backend.replay(state["episodes"])) is None:
+        if Backend.state_key in state and self.backend.state_key not in state:
+            self.backend = self.backend.editable()  # the run was on single environments, and so it stays
+        if (key := self.backend.state_key) not in state or (observations := self.backend.replay(state[key])) is None:
             return False
         self._last = (observations, *self._last[1:])
         self._reset_seeds()
@@ -105,8 +109,11 @@ class BackendVecEnv(VecEnv):
         return super().has_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name in DESCRIPTIONS:
+            return self.backend.attribute(attr_name, self._indices(indices))
+        self.backend = self.backend.readable()
         values = self.backend.attribute(attr_name, self._indices(indices))
-        if attr_name not in DESCRIPTIONS and not all(isinstance(value, SCALARS) for value in values):
+        if not all(isinstance(value, SCALARS) for value in values):
             self.backend = self.backend.editable()  # the caller may change the environment through them
         return values
 
@@ -124,6 +131,7 @@ class BackendVecEnv(VecEnv):
         return self.backend.apply(partial(is_wrapped, wrapper_class=wrapper_class), self._indices(indices))
 
     def get_images(self) -> Sequence[Any]:
+        self.backend = self.backend.readable()
         return self.backend.apply(lambda env: env.render(), self._indices(None))
 
     def close(self) -> None:

@@ -6,9 +6,10 @@ from stro.simulation.backends.atari import Atari
 from stro.simulation.backends.mujoco.backend import MujocoBatch
 from stro.simulation.backends.processes import Processes
 from stro.simulation.backends.protocol import Backend
+from stro.simulation.backends.vectorised import Vectorised
 
 # The last plays anything.
-BACKENDS: tuple[type[Backend], ...] = (Atari, MujocoBatch, Processes)
+BACKENDS: tuple[type[Backend], ...] = (Atari, MujocoBatch, Vectorised, Processes)
 
 
 def backend_for(spec: EnvSpec, training: bool = True) -> type[Backend]:

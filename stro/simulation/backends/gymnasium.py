@@ -30,6 +30,16 @@ class Episode:
         self.length, self.score = 0, 0.0
 
 
+def last_info(episode: Episode, info: Info, observation: Any, terminated: bool, truncated: bool, began: float) -> Info:
+    """The info that ends an episode. One that is neither terminated nor truncated was cut, and is not reported."""
+    info = {**info, "TimeLimit.truncated": not terminated, "terminal_observation": observation}
+    if terminated or truncated:
+        info["episode"] = {"r": episode.score, "l": episode.length, "t": time.time() - began}
+    else:
+        info.pop("episode", None)  # the environment may use the key for something else
+    return info
+
+
 class EnvGroup(Backend):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self.envs, self.n_envs = list(envs), len(envs)
@@ -73,20 +83,12 @@ class EnvGroup(Backend):
             episode.score += reward
             episode.length += 1
             if terminated or truncated or episode.length == episode.cut:
-                # A copy, because the reset may overwrite the array.
-                ended[i] = infos[i] = self._last_info(episode, infos[i], deepcopy(observation), terminated, truncated)
+                last = deepcopy(observation)  # the reset may overwrite the array
+                ended[i] = infos[i] = last_info(episode, infos[i], last, terminated, truncated, self.began)
                 observation = self._reset(i)
             observations.append(observation)
             rewards.append(reward)
         return self._stack(observations), rewards, ended
-
-    def _last_info(self, episode: Episode, info: Info, observation: Any, terminated: bool, truncated: bool) -> Info:
-        info = {**info, "TimeLimit.truncated": not terminated, "terminal_observation": observation}
-        if terminated or truncated:
-            info["episode"] = {"r": episode.score, "l": episode.length, "t": time.time() - self.began}
-        else:
-            info.pop("episode", None)  # the environment may use the key for something else
-        return info
 
     def infos(self) -> list[Info]:
         return [copied({"TimeLimit.truncated": False, **info}) for info in self.last_infos]
@@ -124,9 +126,6 @@ class EnvGroup(Backend):
                 episode.length += 1
             observations.append(observation)
         return self._stack(observations)
-
-    def attribute(self, name: str, indices: Sequence[int]) -> list[Any]:
-        return self.apply(lambda env: env.get_wrapper_attr(name), indices)
 
     def apply(self, function: Callable[[gym.Env], Any], indices: Sequence[int]) -> list[Any]:
         return [function(self.envs[i]) for i in indices]

@@ -85,9 +85,6 @@ class Processes(Backend):
         parts = self._call("replay", state)
         return None if any(part is None for part in parts) else concatenate(parts)
 
-    def attribute(self, name: str, indices: Sequence[int]) -> list[Any]:
-        return self.apply(lambda env: env.get_wrapper_attr(name), indices)
-
     def apply(self, function: Callable[[gym.Env], Any], indices: Sequence[int]) -> list[Any]:
         found: dict[int, Any] = {}
         for worker, share in zip([None, *self.workers], self._shares, strict=True):

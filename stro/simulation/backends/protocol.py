@@ -30,6 +30,8 @@ class Backend(ABC):
 
     # Whether there are Gymnasium environments for `apply` and `localised` to reach.
     has_single_envs: ClassVar[bool] = True
+    # The name under which `state` is saved. Back ends that share it can replay each other's.
+    state_key: ClassVar[str] = "episodes"
 
     n_envs: int
     observation_space: gym.Space
@@ -80,13 +82,18 @@ class Backend(ABC):
     def replay(self, state: Any) -> Any:
         """Return to where `state` was taken. Gives the observations there, or None if it cannot."""
 
-    @abstractmethod
-    def attribute(self, name: str, indices: Sequence[int]) -> list[Any]:
-        """An attribute of some environments. Changes made through it may count only after `editable`."""
-
     def apply(self, function: Callable[[gym.Env], Any], indices: Sequence[int]) -> list[Any]:
-        """Call `function` on some environments. The changes that it makes may count only after `editable`."""
+        """Call `function` on some environments. It sees them as they are after `readable`, and the changes that it
+        makes count after `editable`.
+        """
         raise AttributeError(f"The {type(self).__name__} back end holds no single environments.")
+
+    def attribute(self, name: str, indices: Sequence[int]) -> list[Any]:
+        return self.apply(lambda env: env.get_wrapper_attr(name), indices)
+
+    def readable(self) -> "Backend":
+        """The back end to go on with, so that the environments show the episodes under way."""
+        return self
 
     def editable(self) -> "Backend":
         """The back end to go on with, so that changes to the environments count."""

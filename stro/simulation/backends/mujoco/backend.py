@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from stro.simulation.backends.gymnasium import MAX_REPLAY, EnvGroup
+from stro.simulation.backends.gymnasium import MAX_REPLAY, EnvGroup, last_info
 from stro.simulation.backends.mujoco.tasks import KNOWN_ARGUMENTS, TASKS
 from stro.simulation.backends.processes import Processes
 from stro.simulation.backends.protocol import Backend, Info, Step
@@ -150,7 +150,7 @@ class MujocoBatch(EnvGroup):
     def _end(self, i: int, observation: np.ndarray, terminated: bool) -> Info:
         episode, info = self.episodes[i], self._task.info(self._physics.sim, i)
         episode.length, episode.score = episode.length + self._now - self._updated[i], float(self._scores[i])
-        return self._last_info(episode, info, observation, terminated, episode.length >= self._limit)
+        return last_info(episode, info, observation, terminated, episode.length >= self._limit, self.began)
 
     def infos(self) -> list[Info]:
         if self._ended is None:
