@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from stro.cli.training import Env, Set, Steps
+from stro.runs.reporting import UNTRAINED
 
 app = typer.Typer()
 
@@ -63,12 +64,12 @@ def compare(
         sys.stdout.writelines(f"{command}\n" for command in studies.commands(study, **choices))
         return
     if report_only:
-        summary, failures = studies.report_study(out), {}
+        summary, failures = studies.report_study(out, _notify), {}
     else:
         with _resumable():
             result = studies.compare(study, **choices, jobs=jobs, ray=ray, notify=_notify)
         summary, failures = result.summary, result.failures
-    print(studies.TABLES["scores"](summary).to_markdown())
+    print(studies.TABLES["scores"](summary).to_markdown(), *studies.untrained_notes(summary), sep="\n")
     print(f"Report: {out / 'report.html'}", flush=True)
     _exit_on(failures)
 
@@ -118,6 +119,8 @@ def tune(
         against = f", against {first.score:.5g} at the start" if best.number and first.state == "complete" else ""
         changes = ", ".join(f"{key}={value}" for key, value in best.settings.items()) or "the starting settings"
         print(f"Best: trial {best.number}, with {best.score:.5g}{against}: {changes}")
+        if best.untrained:
+            print(f"{UNTRAINED} Search with more --steps.")
         print("The best of many trials is partly luck. Measure it on other seeds before you report it.")
         print(f"Next: stro train --config {shlex.quote(str(result.config))}", flush=True)
     _exit_on(result.failures)

@@ -47,6 +47,7 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     """Show the run's progress, and at its end what became of it and what to do next."""
     from stro.cli.progress import ProgressDisplay, duration
     from stro.runs.folder import RunFolder
+    from stro.runs.reporting import UNTRAINED
     from stro.runs.signals import Interrupted
     from stro.studies.report.plots import plot_runs
 
@@ -67,6 +68,11 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     print(
         f"Done: {info.steps:,} steps in {duration(info.seconds)} ({info.steps / max(info.seconds, 1e-3):,.0f} steps/s)."
     )
+    if info.untrained:
+        settings = folder.read_config().settings
+        rollout = settings.n_steps * settings.n_envs
+        print(f"{UNTRAINED} Each update takes a rollout of {rollout:,} steps.")
+        print(f"More:   stro resume {quoted} --steps {info.steps + 10 * rollout}")
     if display.last.recent_return is None:
         print("No episode ended, so there is no return to report.")
     else:

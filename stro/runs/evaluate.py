@@ -16,6 +16,7 @@ from stro.agent.resources import threads
 from stro.errors import InputError
 from stro.generators import seeded
 from stro.runs.config import RunConfig
+from stro.runs.fit import require_fit
 from stro.runs.folder import RunFolder
 from stro.simulation.backends import backend_for
 from stro.simulation.checks import require_finite
@@ -56,6 +57,11 @@ def own_randomness(seed: int) -> AbstractContextManager[None]:
 def playing_envs(spec: EnvSpec, count: int) -> VecEnv:
     """Environments with raw rewards and whole episodes."""
     return make_vec_env(spec, count, training=False)
+
+
+def require_playable(model: STRO, spec: EnvSpec) -> None:
+    with closing(playing_envs(spec, 1)) as env:
+        require_fit(model, env, spec.id)
 
 
 def checked_observations(model: STRO, observations: Any, steps_before: int) -> Any:
@@ -102,6 +108,7 @@ def evaluate(
         for start in range(0, episodes, WAVE):
             wave = seeds[start : start + WAVE]
             with closing((playing_envs if start else first_envs)(spec, len(wave))) as env:
+                require_fit(model, env, spec.id)
                 _play_wave(model, env, wave, deterministic, result)
     return result
 

@@ -1,27 +1,27 @@
 """The files of one run. This module loads without torch."""
 
-import csv
-import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stro.errors import InputError
-from stro.files import write_text
+from stro.files import remove_leftovers, write_text
 from stro.runs.config import RunConfig, stored_config
-from stro.runs.yaml_input import read_mapping
+from stro.runs.yaml_input import change_values, read_mapping
 
 FORMAT = 1
 PACKAGES = ("stro", "stable-baselines3", "sb3-contrib", "gymnasium", "mujoco", "ale-py", "torch", "numpy")
+# Evaluation and plots rest on these, so a config.yaml that has lost them must not get their defaults.
+VITAL_KEYS = ("env", "env_kwargs", "algo", "seed", "eval_max_steps", "n_envs")
 
 
 def package_versions() -> dict[str, str]:
@@ -29,12 +29,15 @@ def package_versions() -> dict[str, str]:
 
 
 class RunInfo(BaseModel):
-    """run.json. `steps` and `seconds` are those of the last checkpoint."""
+    """run.json. `steps`, `seconds` and the `rows` of each log are those of the last checkpoint."""
+
+    model_config = ConfigDict(extra="allow")  # what a person has added stays
 
     format: int = FORMAT
     status: Literal["running", "done", "interrupted", "failed"] = "running"
     steps: int = 0
     seconds: Annotated[float, Field(description="learning time, without start-up and evaluation")] = 0.0
+    rows: dict[str, int] = {}
     seed: int = 0
     cores: int = 1
     device: str = "cpu"
@@ -43,35 +46,9 @@ class RunInfo(BaseModel):
     checkpoint_seconds: float = 0.0
     # Steps at which a resumed run had to begin new episodes.
     fresh_episodes_at: list[int] = []
+    # Of a run that is done: whether it ended before any update was made and kept. Format 1 does not say.
+    untrained: bool | None = None
     error: str | None = None
-
-
-class Table:
-    """A CSV file that grows by whole rows, and can be cut back to the size it had at a checkpoint."""
-
-    def __init__(self, path: Path, columns: Sequence[str], size: int = 0) -> None:
-        self.columns = columns
-        if size > (path.stat().st_size if path.exists() else 0):
-            raise InputError(f"{path} is shorter than it was at the checkpoint. Restore it to resume the run.")
-        self._file = path.open("ab")
-        self._file.truncate(size)
-        if not size:
-            self.append([columns])
-
-    def append(self, rows: Iterable[Sequence[Any]]) -> None:
-        text = io.StringIO()
-        cells = ([f"{cell:.10g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
-        csv.writer(text, lineterminator="\n").writerows(cells)
-        self._file.write(text.getvalue().encode())
-        self._file.flush()
-
-    def sync(self) -> int:
-        """Put the rows on the disk, and return the file's size."""
-        os.fsync(self._file.fileno())
-        return os.fstat(self._file.fileno()).st_size
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class RunFolder:
@@ -88,11 +65,15 @@ class RunFolder:
     def is_run(self) -> bool:
         return self.config_file.is_file()
 
+    @property
+    def files(self) -> list[Path]:
+        """Each one that stro may write here."""
+        records = [self.config_file, self.info_file, self.episodes, self.updates, self.evaluations]
+        return [*records, self.model, self.best_model, self.checkpoint, self.curve, self.prune_file]
+
     def require_unused(self) -> None:
-        files = (self.config_file, self.info_file, self.episodes, self.updates, self.evaluations, self.model)
-        if taken := next(
-            (file for file in (*files, self.best_model, self.checkpoint, self.curve) if file.exists()), None
-        ):
+        events = self.tensorboard.glob("*tfevents*")  # a new run's would hide them
+        if taken := next((file for file in (*self.files, *events) if file.exists()), None):
             raise InputError(f"{self.path} already holds a run ({taken.name}). Use `stro resume`, or another --out.")
 
     @contextmanager
@@ -108,8 +89,8 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another process is working in {self.path}. Wait for it, or stop it first.") from None
         try:
-            for leftover in self.path.glob(".*.partial"):
-                leftover.unlink()
+            for file in self.files:
+                remove_leftovers(file)
             yield
         finally:
             lock.release()
@@ -121,7 +102,13 @@ class RunFolder:
     def read_config(self) -> RunConfig:
         self.require_run()
         self.read_info()  # refuses a newer format, before its settings are taken for mistakes
-        return stored_config(read_mapping(self.config_file))
+        values = read_mapping(self.config_file)
+        if self.info_file.exists() and (lost := next((key for key in VITAL_KEYS if key not in values), None)):
+            raise InputError(f"{self.config_file} is incomplete: it has no line for {lost}. Restore it.")
+        try:
+            return stored_config(values)
+        except InputError as error:
+            raise InputError(f"{self.config_file}: {error}") from None
 
     def read_runnable_config(self) -> RunConfig:
         """As `read_config`, for a caller that will import the environment's module."""
@@ -148,6 +135,12 @@ class RunFolder:
 
     def write_config(self, config: RunConfig) -> None:
         write_text(self.config_file, config.to_yaml())
+
+    def update_options(self, config: RunConfig) -> None:
+        """Write the options that differ from the file's. A person's comments stay."""
+        old, new = (each.options.model_dump(mode="json") for each in (self.read_config(), config))
+        if changes := {key: value for key, value in new.items() if value != old[key]}:
+            change_values(self.config_file, changes)
 
     def read_info(self) -> RunInfo:
         """A run killed at its very start has no run.json, and counts as running at step 0."""

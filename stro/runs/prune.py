@@ -12,7 +12,7 @@ from stro.agent.resources import threads
 from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.distil import Lessons, distil
-from stro.runs.evaluate import evaluate, open_run, own_randomness, playing_envs
+from stro.runs.evaluate import evaluate, open_run, own_randomness, playing_envs, require_playable
 from stro.runs.folder import RunFolder, RunInfo, package_versions
 from stro.simulation.factory import spread_phases
 
@@ -43,6 +43,7 @@ def prune(
         raise InputError(f"--sparsity is the share of weights to remove, above 0 and below 1, not {sparsity:g}.")
     (config, teacher), (_, student) = open_run(run, best), open_run(run, best)
     spec, folder = config.spec, RunFolder(out)
+    require_playable(teacher, spec)
     with folder.locked():
         try:
             folder.require_unused()

@@ -3,8 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from stro.agent.storage.archive import write_archive
 from stro.agent.storage.training_state import training_state
 from stro.runs.config import RunConfig
 from stro.runs.evaluate import evaluate
-from stro.runs.folder import RunFolder, RunInfo, Table
-from stro.runs.reporting import SCORE_WINDOW
+from stro.runs.folder import RunFolder, RunInfo
+from stro.runs.reporting import SCORE_WINDOW, Notify
+from stro.runs.resuming import Start
 from stro.runs.signals import Interrupted, StopRequest
 from stro.runs.trainee import UPDATE_COLUMNS, Trainee
 
@@ -41,15 +42,13 @@ class _TensorBoard(TensorBoardOutputFormat):
 
 
 class Recorder(BaseCallback):
-    """`saved` is the recorder's part of the checkpoint that the run resumes from, if any."""
-
     def __init__(
         self,
         folder: RunFolder,
         config: RunConfig,
         trainee: Trainee,
         info: RunInfo,
-        saved: dict[str, Any],
+        start: Start,
         stop: StopRequest,
         watch: Callable[[Progress], None],
     ) -> None:
@@ -57,24 +56,28 @@ class Recorder(BaseCallback):
         self.folder, self.config, self.trainee, self.info = folder, config, trainee, info
         self.stop, self.watch, self.model = stop, watch, trainee.model
         self.columns = UPDATE_COLUMNS[config.options.algo]
-        headers = {folder.episodes: ["step", "return", "length", "seconds"], folder.updates: ["step", *self.columns]}
-        if config.options.eval_every:
-            headers[folder.evaluations] = ["step", "mean", "std", "capped"]
-        self.resources = ExitStack()
-        self.tables = {
-            path: self.resources.enter_context(closing(Table(path, header, saved.get("sizes", {}).get(path.name, 0))))
-            for path, header in headers.items()
-        }
-        steps = self.model.num_timesteps
-        logger = Logger(None, [_TensorBoard(str(folder.tensorboard), steps + 1)])
-        self.model.set_logger(self.resources.enter_context(closing(logger)))
+        self.logs, saved, steps = start.logs, start.saved, self.model.num_timesteps
+        # A log that is not written for now keeps its entries.
+        self.rows, self.sizes = saved.get("rows", {}), saved.get("sizes", {})
         self.recent = deque(saved.get("recent", ()), maxlen=SCORE_WINDOW)
-        self.best, self.evaluated_at = saved.get("best", -math.inf), saved.get("evaluated_at", 0)
-        self.episodes: list[tuple[int, float, int, float]] = []
+        self.best, self.best_at = saved.get("best", -math.inf), saved.get("best_at")
+        self.evaluated_at = saved.get("evaluated_at", 0)
+        self.resumed_at = steps, self.evaluated_at
+        self.episodes: list[tuple[int, float, int, str]] = []
+        self.last_end = 0.0
         self.dumped_at, self.updates_logged = steps, self.model._n_updates
         self.dump_after = 0.0
         self.seconds_before = saved.get("seconds", 0.0)
         self.began = self.checkpoint_due = time.perf_counter()
+
+    @contextmanager
+    def opened(self, notify: Notify) -> Iterator[None]:
+        with ExitStack() as stack:
+            for log in self.logs.values():
+                stack.enter_context(log.opened(notify))
+            board = _TensorBoard(str(self.folder.tensorboard), self.model.num_timesteps + 1)
+            self.model.set_logger(stack.enter_context(closing(Logger(None, [board]))))
+            yield
 
     @property
     def seconds(self) -> float:
@@ -88,7 +91,9 @@ class Recorder(BaseCallback):
         if True in dones.tolist():
             for info in compress(self.locals["infos"], dones):
                 if episode := info.get("episode"):
-                    self.episodes.append((self.num_timesteps, episode["r"], episode["l"], round(self.seconds, 3)))
+                    # No two share a time, so their order can be found again in a file that was sorted.
+                    self.last_end = max(round(self.seconds, 6), self.last_end + 1e-6)
+                    self.episodes.append((self.num_timesteps, episode["r"], episode["l"], f"{self.last_end:.6f}"))
                     self.recent.append(episode["r"])
         if self.num_timesteps < self.trainee.budget or self.locals["n_steps"] + 1 == self.locals["n_rollout_steps"]:
             return True
@@ -101,7 +106,6 @@ class Recorder(BaseCallback):
         every = self.config.options.eval_every
         improved = bool(every and self.model.num_timesteps // every > self.evaluated_at // every and self._evaluate())
         signal_number = self.stop.signal_number
-        # With the best model goes its score, or a resumed run could replace it with a worse one.
         if improved or signal_number or time.perf_counter() >= self.checkpoint_due:
             self.checkpoint()
         if signal_number:
@@ -111,15 +115,18 @@ class Recorder(BaseCallback):
         self._log(final=True)
         if self.config.options.eval_every and self.evaluated_at < self.model.num_timesteps:
             self._evaluate()
-        self.checkpoint()
+        if (self.model.num_timesteps, self.evaluated_at) == self.resumed_at:
+            self._publish(self.seconds_before)  # the checkpoint is the final one already
+        else:
+            self.checkpoint()
 
     def _log(self, final: bool) -> None:
         steps, values = self.model.num_timesteps, self.logger.name_to_value
         if self.episodes:
-            self.tables[self.folder.episodes].append(self.episodes)
+            self.logs[self.folder.episodes].append(self.episodes)
             self.episodes = []
         if self.model._n_updates > self.updates_logged:
-            self.tables[self.folder.updates].append([[steps, *(_cell(values[f"train/{c}"]) for c in self.columns)]])
+            self.logs[self.folder.updates].append([[steps, *(_cell(values[f"train/{c}"]) for c in self.columns)]])
         self.updates_logged = self.model._n_updates
         due = steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS and self.seconds >= self.dump_after
         if steps > self.dumped_at and (final or due):
@@ -136,10 +143,9 @@ class Recorder(BaseCallback):
             result = evaluate(
                 model, self.config.spec, options.eval_episodes, options.seed, True, options.eval_max_steps
             )
-            if improved := result.mean > self.best:
-                self.best = result.mean
-                model.save(self.folder.best_model)
-        self.tables[self.folder.evaluations].append([[self.evaluated_at, result.mean, result.std, sum(result.capped)]])
+        if improved := result.mean > self.best:
+            self.best, self.best_at = result.mean, self.evaluated_at
+        self.logs[self.folder.evaluations].append([[self.evaluated_at, result.mean, result.std, sum(result.capped)]])
         self.logger.record("eval/mean_reward", result.mean)
         self.began += time.perf_counter() - began
         return improved
@@ -147,24 +153,36 @@ class Recorder(BaseCallback):
     def checkpoint(self) -> None:
         """The logs reach the disk first and run.json last, so each file speaks only of what is safely there."""
         began = time.perf_counter()
-        own = {
+        self.sizes |= {path.name: log.sync() for path, log in self.logs.items()}
+        self.rows |= {path.name: log.rows for path, log in self.logs.items()}
+        own: dict[str, Any] = {
             "config": self.config.flat(),
-            "sizes": {path.name: table.sync() for path, table in self.tables.items()},
+            "sizes": self.sizes,
+            "rows": self.rows,
             "recent": list(self.recent),
             "best": self.best,
+            "best_at": self.best_at,
             "evaluated_at": self.evaluated_at,
             "seconds": self.seconds,
         }
-        with self.trainee.accepted() as model:
+        with self.trainee.accepted():
             write_archive(self.folder.checkpoint, "checkpoint", {"recorder": own, **training_state(self.trainee.model)})
-            model.save(self.folder.model)
+        self._publish(own["seconds"])
         cost = time.perf_counter() - began
-        self.info.steps, self.info.seconds = self.model.num_timesteps, round(self.seconds, 3)
         self.info.checkpoint_seconds = round(self.info.checkpoint_seconds + cost, 3)
-        self.folder.write_info(self.info)
         interval = self.config.options.checkpoint_seconds
         wait = max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE) if interval is None else interval
         self.checkpoint_due = time.perf_counter() + wait
+
+    def _publish(self, seconds: float) -> None:
+        """Write the files that follow from the checkpoint. After a crash, a resumed run writes them again."""
+        with self.trainee.accepted() as model:
+            model.save(self.folder.model)
+            if self.best_at == self.model.num_timesteps:
+                model.save(self.folder.best_model)
+        self.info.steps, self.info.seconds = self.model.num_timesteps, round(seconds, 3)
+        self.info.rows = dict(self.rows)
+        self.folder.write_info(self.info)
 
 
 def _cell(value: Any) -> Any:

@@ -5,15 +5,16 @@ import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
 
-from stro.agent.storage.archive import blaming, read_archive
-from stro.agent.storage.training_state import restore_training_state
+from stro.agent.algorithm import STRO
 from stro.errors import InputError
 from stro.runs.config import RunConfig, RunOptions
+from stro.runs.evaluate import require_playable
 from stro.runs.folder import RunFolder, RunInfo, package_versions
+from stro.runs.logs import is_untrained
 from stro.runs.recorder import Progress, Recorder
 from stro.runs.reporting import Notify, silent
+from stro.runs.resuming import find_start, whole_model
 from stro.runs.signals import StopRequest
 from stro.runs.trainee import Trainee
 from stro.settings.limits import check_memory
@@ -21,8 +22,6 @@ from stro.settings.schemas import validated
 from stro.simulation.survey import survey
 
 Watch = Callable[[Progress], None]
-# A run's results would mean nothing if any other setting changed on the way.
-MAY_CHANGE = {"steps", "cores", "device", "checkpoint_seconds", "eval_every"}
 
 
 def train(config: RunConfig, out: str | os.PathLike[str], watch: Watch = silent) -> RunInfo:
@@ -30,7 +29,7 @@ def train(config: RunConfig, out: str | os.PathLike[str], watch: Watch = silent)
     folder = RunFolder(out)
     with folder.locked():
         folder.require_unused()
-        return _run(folder, config, RunInfo(command=sys.argv), watch, silent)
+        return _run(folder, config, RunInfo(command=sys.argv), None, watch, silent)
 
 
 def resume(
@@ -41,7 +40,7 @@ def resume(
     watch: Watch = silent,
     notify: Notify = silent,
 ) -> RunInfo:
-    """Carry on from the last checkpoint, to `steps` in all if given. `notify` hears of episodes that start anew."""
+    """Carry on from the last checkpoint, to `steps` in all if given. `notify` hears of all that is not routine."""
     folder = RunFolder(run)
     folder.require_run()
     if folder.prune_file.exists():
@@ -52,48 +51,45 @@ def resume(
         if steps and steps < info.steps:
             raise InputError(f"{folder.path} has {info.steps:,} steps already. --steps is the new total: raise it.")
         config = replace(config, options=validated(RunOptions, dict(config.options) | changes))
-        if info.status == "done" and info.steps >= config.options.steps:
+        model = whole_model(folder.model)
+        if _is_done(config, info) and not folder.checkpoint.exists():
+            if not model:
+                raise InputError(f"{folder.model} is missing or damaged, with no checkpoint.zip to write it from.")
             return info
-        if info.steps and not folder.checkpoint.exists():
-            raise InputError(f"{folder.path} has no checkpoint.zip, so it can be evaluated but not resumed.")
+        if model and model.num_timesteps:
+            require_playable(model, config.spec)
         check_memory(config.settings, survey(config.spec).observation_space)
-        return _run(folder, config, info, watch, notify)
+        return _run(folder, config, info, model, watch, notify)
 
 
-def _restore(folder: RunFolder, config: RunConfig, trainee: Trainee, info: RunInfo, notify: Notify) -> dict[str, Any]:
-    """Returns the recorder's part of the checkpoint."""
-    if not folder.checkpoint.exists():
-        return {}
-    state = read_archive(folder.checkpoint, "checkpoint", trainee.model.device)
-    with blaming(folder.checkpoint):
-        if state["steps"] == 0:
-            return {}
-        then, now = state["recorder"]["config"], config.flat()
-        if key := next((key for key in then if key not in MAY_CHANGE and now[key] != then[key]), None):
-            raise InputError(
-                f"{folder.config_file} has {key}: {now[key]}, but the run has used {then[key]}. Put it back."
-            )
-        if not restore_training_state(trainee.model, state):
-            info.fresh_episodes_at = sorted({*info.fresh_episodes_at, state["steps"]})
-            notify("This environment's state cannot be restored, so the run goes on with fresh episodes.")
-        return state["recorder"]
+def _is_done(config: RunConfig, info: RunInfo) -> bool:
+    return info.status == "done" and info.steps >= config.options.steps
 
 
-def _run(folder: RunFolder, config: RunConfig, info: RunInfo, watch: Watch, notify: Notify) -> RunInfo:
+def _run(
+    folder: RunFolder, config: RunConfig, info: RunInfo, model: STRO | None, watch: Watch, notify: Notify
+) -> RunInfo:
     trainee = Trainee(config)
     with closing(trainee.env), StopRequest() as stop:
-        saved = _restore(folder, config, trainee, info, notify)
-        if not (resumed := folder.is_run):
+        start, steps = find_start(folder, config, trainee, info, model), trainee.model.num_timesteps
+        if _is_done(config, info) and not start.lost:
+            return info
+        for file in start.lost:
+            notify(f"{file} is missing or damaged, so it is written again from the checkpoint.")
+        if steps < trainee.budget and not start.exact:
+            info.fresh_episodes_at = sorted({*info.fresh_episodes_at, steps})
+            notify("This environment's state cannot be restored, so the run goes on with fresh episodes.")
+        if folder.is_run:
+            folder.update_options(config)
+        else:
             folder.write_config(config)  # first of all, since it makes the folder a run that can be resumed
-        info.status, info.error, info.versions = "running", None, package_versions()
+        info.status, info.error, info.untrained, info.versions = "running", None, None, package_versions()
         info.seed, info.cores, info.device = config.options.seed, trainee.cores, str(trainee.model.device)
-        recorder = Recorder(folder, config, trainee, info, saved, stop, watch)
+        recorder = Recorder(folder, config, trainee, info, start, stop, watch)
         try:
-            with recorder.resources:
-                if resumed:
-                    folder.write_config(config)  # not before, or a damaged table would leave it changed
-                folder.write_info(info)
-                if trainee.model.num_timesteps < trainee.budget:
+            folder.write_info(info)
+            with recorder.opened(notify):
+                if steps < trainee.budget:
                     trainee.learn(recorder)
                 recorder.finish()
         except BaseException as error:
@@ -102,6 +98,6 @@ def _run(folder: RunFolder, config: RunConfig, info: RunInfo, watch: Watch, noti
             with suppress(OSError):  # a full disk may be the very cause
                 folder.write_info(info)
             raise
-        info.status = "done"
+        info.status, info.untrained = "done", is_untrained(folder, config.options.algo)
         folder.write_info(info)
     return info

@@ -1,15 +1,17 @@
 """Read YAML as people type it, within limits, and evaluate none of it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from stro.errors import InputError
+from stro.files import replacing
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 16
@@ -20,6 +22,13 @@ TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 
 class _Fault(Exception):
     pass
+
+
+class _Representer(RoundTripRepresenter):
+    """Writes null where ruamel would leave the value blank."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
 def _check_depth(data: bytes | str) -> None:
@@ -99,6 +108,16 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if values is not None and not (isinstance(values, dict) and all(isinstance(key, str) for key in values)):
         raise InputError(f"{path} should hold lines such as `gamma: 0.99`, with a space after the colon.")
     return values or {}
+
+
+def change_values(path: Path, changes: Mapping[str, Any]) -> None:
+    """Set keys in a file that `read_mapping` accepts. Its comments and the order of its lines stay."""
+    yaml = YAML()
+    yaml.Representer, yaml.preserve_quotes, yaml.width = _Representer, True, MAX_BYTES
+    values = yaml.load(path.read_bytes())
+    values.update(changes)
+    with replacing(path) as file:
+        yaml.dump(values, file)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

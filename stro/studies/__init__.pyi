@@ -4,6 +4,7 @@ from .report.drawing import save_figure as save_figure
 from .report.figures import FIGURES as FIGURES
 from .report.page import caveats as caveats
 from .report.page import report_study as report_study
+from .report.page import untrained_notes as untrained_notes
 from .report.page import write_report as write_report
 from .report.plots import plot_runs as plot_runs
 from .report.summary import Summary as Summary

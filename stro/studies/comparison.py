@@ -118,5 +118,5 @@ def compare(
                 _launch(todo, jobs, ray, notify)
         finally:
             folder.write_manifest(manifest)
-        summary = report_study(folder.path)
+        summary = report_study(folder.path, notify)
     return Comparison(summary, folder.report, {job.log: entry.error for entry, job in todo if entry.error})

@@ -46,7 +46,7 @@ def test_own_env_from_config_to_eval(stro, tmp_path):
     _, printed, _ = stro("config --env my_env:Mine-v0 --set env_kwargs.strength=5 --set n_steps=16 --steps 1e6")
     (tmp_path / "mine.yaml").write_text(printed)
     status, out, err = stro("train --config mine.yaml --steps 0.8k --cores 2")
-    assert status == 0 and "stro eval runs/Mine-v0-stro-0\n" in out
+    assert status == 0 and "stro eval runs/Mine-v0-stro-0\n" in out and "untrained" not in out
     assert "800/800 steps" in err and "\x1b" not in err
     assert (tmp_path / "runs/Mine-v0-stro-0/curve.png").read_bytes().startswith(b"\x89PNG")
     assert "1,600 steps" in stro("resume runs/Mine-v0-stro-0 --steps 1600")[1]
@@ -82,6 +82,13 @@ def test_a_failing_env_exits_with_1_and_says_how_to_go_on(stro):
     assert status == 1 and "inf in its reward" in err and "stro resume 'my run'" in err
 
 
+@pytest.mark.parametrize("algo", ["stro", "ppo", "trpo"])
+def test_a_run_shorter_than_a_rollout_says_that_its_policy_is_untrained(stro, algo, monkeypatch):
+    monkeypatch.setattr("stro.studies.report.plots.plot_runs", lambda *_: [])
+    status, out, _ = stro(f"train --env CartPole-v1 --algo {algo} --steps 400 --out run")
+    assert status == 0 and "The policy is untrained" in out and RunFolder("run").read_info().untrained
+
+
 def started(out, arguments):
     """A run in a process of its own, once it has logged a few iterations."""
     process = subprocess.Popen([sys.executable, "-m", "stro", "train", "--out", out, *arguments.split()])
@@ -99,7 +106,8 @@ def assert_gone(workers):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_signal_loses_nothing(number, status, tmp_path):
-    process, workers = started(tmp_path / "broken", "--env Hopper-v5 --steps 5000 --set n_steps=16 --cores 2")
+    arguments = "--env Pendulum-v1 --steps 5000 --set n_steps=16 --cores 2"  # a task that workers step
+    process, workers = started(tmp_path / "broken", arguments)
     process.send_signal(number)
     assert process.wait(60) == status
     assert_gone(workers)

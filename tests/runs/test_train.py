@@ -153,7 +153,7 @@ def test_a_used_or_busy_folder_is_refused(tmp_path):
         ("checkpoint.zip", lambda data: data[:-100], "checkpoint.zip is damaged"),
         ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 99'), "format 99"),
         ("run.json", lambda data: data[:50], "run.json is damaged"),
-        ("episodes.csv", lambda data: data[:30], "shorter than it was"),
+        ("episodes.csv", lambda data: data[:30], "episodes.csv has 0 rows"),
         ("config.yaml", lambda data: data.replace(b"n_envs: 4", b"n_envs: 2"), "n_envs"),
     ],
 )

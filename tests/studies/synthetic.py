@@ -12,7 +12,7 @@ def write_run(path, returns, status="done", updates=(), seconds_an_episode=0.5, 
     folder, count = RunFolder(path), len(returns)
     folder.write_config(stored_config({"env": "Toy-v0", **settings}))
     info = {"steps": 10 * count, "seconds": seconds_an_episode * count, "command": ["/home/me/bin/stro"]}
-    folder.write_info(RunInfo(status=status, versions={"stro": "1"}, **info))
+    folder.write_info(RunInfo(status=status, versions={"stro": "1"}, untrained=False, **info))
     rows = [f"{10 * i},{value},10,{seconds_an_episode * i}\n" for i, value in enumerate(returns, 1)]
     folder.episodes.write_text("step,return,length,seconds\n" + "".join(rows))
     folder.updates.write_text("step,radius,ratio,verdict\n" + "".join(",".join(map(str, r)) + "\n" for r in updates))

@@ -31,13 +31,25 @@ def test_a_wrong_address_is_refused_before_ray_starts(tmp_path):
                 compare(out=tmp_path, envs=["CartPole-v1"], algos=["stro"], ray=address)
 
 
+@pytest.mark.parametrize("kind", [RuntimeError, ConnectionError, ValueError])
+def test_a_cluster_of_another_version_is_one_line_of_wrong_input(kind, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise kind("Version mismatch: The cluster was started with:\n    Ray: 2.40.0\nThis process has:\n  Ray: 2.61.0")
+
+    monkeypatch.setattr("ray.init", refuse)
+    with socket.create_server(("127.0.0.1", 0)) as ours, pytest.raises(InputError) as refusal:
+        compare(out=tmp_path, envs=["CartPole-v1"], algos=["stro"], ray=f"127.0.0.1:{ours.getsockname()[1]}")
+    assert str(refusal.value).endswith("The cluster was started with: Ray: 2.40.0 This process has: Ray: 2.61.0")
+
+
 def test_snapshots_hold_what_changed_in_an_order_that_is_safe_to_cut(tmp_path):
     folder = write_run(tmp_path, [1.0])
     folder.checkpoint.write_bytes(b"1")
+    folder.model.write_bytes(b"1")
     (tmp_path / ".model.zip.1.partial").touch()
     snapshots = RunSnapshots(tmp_path)
-    first, *_, checkpoint, info = files = snapshots.take()
-    assert (first, checkpoint, info, len(files)) == ("config.yaml", "checkpoint.zip", "run.json", 5)
+    first, *_, checkpoint, model, info = files = snapshots.take()
+    assert (first, checkpoint, model, info, len(files)) == ("config.yaml", "checkpoint.zip", "model.zip", "run.json", 6)
     folder.checkpoint.write_bytes(b"22")
     assert snapshots.take() == {"checkpoint.zip": b"22"}
 

@@ -7,7 +7,8 @@ import pytest
 from stable_baselines3.common.monitor import Monitor
 
 from stro.errors import InputError
-from stro.studies.logs import read_episodes, read_monitors
+from stro.runs.logs import read_episodes
+from stro.studies.logs import read_monitors
 from stro.studies.report import plots
 from tests.studies.synthetic import write_run, write_study
 
@@ -79,6 +80,22 @@ def test_monitors_of_one_run_merge_in_time_however_they_were_saved(tmp_path):
     assert np.array(read_monitors([first, second])[1]).tolist() == [[10, 30, 60], [1, 2, 3], [1, 3, 5]]
 
 
+def test_a_sorted_monitor_file_is_put_back_in_order_and_an_appended_one_is_not(tmp_path):
+    file = tmp_path / "monitor.csv"
+    file.write_text(MONITOR % 0 + "9,10,2\n5,10,1\n3,10,3\n")
+    assert read_monitors([file])[1].returns.tolist() == [5, 9, 3]
+    file.write_text(MONITOR % 0 + "5,10,2\n9,10,3\n3,10,1\n")
+    assert read_monitors([file])[1].returns.tolist() == [5, 9, 3]
+
+
+def test_episodes_sorted_by_return_give_the_clean_curve(tmp_path, drawn):
+    folder = write_run(tmp_path, np.arange(300.0))
+    header, *rows = folder.episodes.read_text().splitlines(keepends=True)
+    folder.episodes.write_text("".join([header, *reversed(rows)]))
+    steps, returns = drawn(tmp_path)[0].axes[0].lines[0].get_xydata().T
+    assert (np.diff(returns) >= 0).all() and (steps[-1], returns[-1]) == (3000, np.arange(200, 300).mean())
+
+
 def test_a_row_that_is_being_written_is_left_out(tmp_path):
     folder = write_run(tmp_path, [1.0, 2.0])
     folder.episodes.write_text(folder.episodes.read_text() + "30,12")
@@ -92,7 +109,7 @@ def test_a_row_that_is_being_written_is_left_out(tmp_path):
         (MONITOR % 1 + "#N/A,1,1\n", "damaged"),
         (MONITOR % 1 + "nan,1,1\n", "not finite"),
         (MONITOR % 1 + "1,5,10,0,5\n", "damaged"),
-        ((MONITOR % 1).replace("r,l,t", "r;l;t"), "separated by commas"),
+        ((MONITOR % 1).replace("r,l,t", "r,l"), "no header with the column 't'"),
     ],
 )
 def test_bad_files_are_named(tmp_path, text, message):

@@ -6,7 +6,17 @@ import matplotlib
 import pytest
 
 from stro.errors import InputError
-from stro.studies import FIGURES, TABLES, caveats, read_summary, save_figure, summarise, write_report, write_summary
+from stro.studies import (
+    FIGURES,
+    TABLES,
+    caveats,
+    read_summary,
+    report_study,
+    save_figure,
+    summarise,
+    write_report,
+    write_summary,
+)
 from stro.studies.folder import Entry
 from tests.studies.synthetic import rising_to, write_run, write_study
 
@@ -94,6 +104,31 @@ def test_the_report_comes_from_the_summary_alone_and_names_stay_text(tmp_path):
     write_report(summarise(write_study(tmp_path, {("A-v0", "STRO"): [None]}).path), tmp_path)
     assert {file.stem for file in files.iterdir()} == {"scores", "runs"}
     assert "0 of 1 runs are finished" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "untrained"), [([], True), (["initial", "rejected"], True), (["initial", "accepted"], False)]
+)
+def test_an_untrained_run_of_format_1_is_named(verdicts, untrained, tmp_path):
+    study = write_study(tmp_path, {("A-v0", "STRO"): [1]}, updates=[(10, 0.1, 1, verdict) for verdict in verdicts])
+    run = study.run(study.read_manifest().runs[0])
+    run.write_info(run.read_info().model_copy(update={"untrained": None}))
+    assert caveats(summarise(tmp_path))[0].startswith("STRO on A-v0 is untrained in 1 of 1 runs") == untrained
+
+
+def test_a_new_report_loses_neither_edits_nor_the_results_of_deleted_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("stro.studies.report.page.FIGURES", {"iqm": lambda _: None})
+    write_study(tmp_path, {("A-v0", "STRO"): [1, 2]})
+    first = report_study(tmp_path)
+    report_study(tmp_path)
+    assert not (tmp_path / "kept").exists()
+    for name in ("scores.csv", "iqm.png"):
+        (tmp_path / "report" / name).write_text("mine")
+    shutil.rmtree(tmp_path / "A-v0")
+    notices = []
+    report_study(tmp_path, notices.append)
+    assert (tmp_path / "kept/scores.csv").read_text() == (tmp_path / "report/iqm.png").read_text() == "mine"
+    assert read_summary(tmp_path / "kept/summary.json") == first and len(notices) == 2
 
 
 def test_a_summary_from_a_newer_version_is_refused(tmp_path):

@@ -43,6 +43,15 @@ def test_it_finds_the_optimum_prunes_and_writes_a_config(tmp_path, started):
     assert len(started) == sum(len(trial.scores) for trial in result.trials)
 
 
+def test_an_extended_search_keeps_the_files_that_were_edited(tmp_path, started):
+    tune(**SEARCH, trials=2, seeds=1, out=tmp_path)
+    edited = {name: (tmp_path / name).read_text() + "# mine\n" for name in ("best.yaml", "trials.csv")}
+    for name, text in edited.items():
+        (tmp_path / name).write_text(text)
+    tune(**SEARCH, trials=4, seeds=1, out=tmp_path)
+    assert {file.name: file.read_text() for file in (tmp_path / "kept").iterdir()} == edited
+
+
 def test_it_resumes_inside_a_trial_and_repeats_no_run_and_no_draw(tmp_path, started):
     started.stop_at = 7
     with pytest.raises(KeyboardInterrupt):

@@ -139,8 +139,9 @@ def _connected(address: str) -> Iterator[None]:
     _require_listening(address)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except ConnectionError as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    except (ConnectionError, RuntimeError, ValueError, RayError) as error:  # such as another version of Ray or Python
+        ray.shutdown()  # or the next attempt would find it half connected
+        raise InputError(f"Cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
     try:
         yield
     finally:

@@ -32,8 +32,8 @@ def unpack(files: Mapping[str, bytes], folder: Path) -> None:
 class RunSnapshots:
     """Copies of a run that is being written, each of which can be resumed even if it is only partly unpacked.
 
-    A run writes its config, its logs, its checkpoint and then run.json. So they are read in the opposite order, and
-    unpacked in that one: no file then speaks of more than the others hold.
+    A run writes its config, its logs, its checkpoint, its models and then run.json. So they are read in the opposite
+    order, and unpacked in that one: no file then speaks of more than the others hold.
     """
 
     def __init__(self, path: Path) -> None:
@@ -46,10 +46,11 @@ class RunSnapshots:
 
     def take(self) -> Files:
         """The files that changed since the last call."""
-        rank = {self.folder.info_file: 0, self.folder.checkpoint: 1, self.folder.config_file: 3}
-        ordered = sorted(_visible_files(self.folder.path), key=lambda file: rank.get(file, 2))
+        run = self.folder
+        rank = {run.info_file: 0, run.model: 1, run.best_model: 1, run.checkpoint: 2, run.config_file: 4}
+        ordered = sorted(_visible_files(run.path), key=lambda file: rank.get(file, 3))
         read = [(file, file.read_bytes()) for file in ordered if self._is_new(file)]
-        return {file.relative_to(self.folder.path).as_posix(): data for file, data in reversed(read)}
+        return {file.relative_to(run.path).as_posix(): data for file, data in reversed(read)}
 
 
 def _is_installed(path: Path) -> bool:

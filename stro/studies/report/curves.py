@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from stro.runs.logs import Episodes
 from stro.runs.reporting import SCORE_WINDOW
-from stro.studies.logs import Episodes
 
 POINTS = 200
 Axis = Literal["steps", "seconds"]

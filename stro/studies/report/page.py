@@ -4,16 +4,19 @@ import base64
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stro.files import write_text
-from stro.runs.reporting import SCORE_WINDOW
+from stro.errors import InputError
+from stro.runs.reporting import SCORE_WINDOW, Notify, silent
 from stro.studies.folder import LOG, Entry, StudyFolder
+from stro.studies.outputs import Outputs
 from stro.studies.report.aggregates import pool
 from stro.studies.report.drawing import save_figure
 from stro.studies.report.figures import FIGURES
-from stro.studies.report.summary import Summary, summarise, write_summary
+from stro.studies.report.summary import Summary, read_summary, summarise, write_summary
 from stro.studies.report.tables import TABLES, make_tables, shown, versions_table
 
 FEW_SEEDS = 5
@@ -35,9 +38,18 @@ def _run_notes(summary: Summary) -> Iterator[str]:
                 yield f"{name} had {run.evaluation_capped} evaluation episodes ended by the step cap."
 
 
+def untrained_notes(summary: Summary) -> Iterator[str]:
+    for cell in summary.cells:
+        if count := sum(bool(run.untrained) for run in cell.runs):
+            yield (
+                f"{cell.variant} on {cell.env} is untrained in {count} of {len(cell.runs)} runs: they ended before any "
+                "update was made and kept, so their scores are those of the initial policy. Give them more steps."
+            )
+
+
 def caveats(summary: Summary) -> list[str]:
     """What a reader must know before trusting the figures."""
-    runs, notes = [run for cell in summary.cells for run in cell.runs], []
+    runs, notes = [run for cell in summary.cells for run in cell.runs], list(untrained_notes(summary))
     if missing := Counter(run.status for run in runs if run.status != "done"):
         counts = ", ".join(f"{count} {status}" for status, count in missing.items())
         notes.append(
@@ -64,37 +76,46 @@ def caveats(summary: Summary) -> list[str]:
     return [*notes, *_run_notes(summary)]
 
 
-def write_report(summary: Summary, out: str | os.PathLike[str]) -> None:
+def write_report(summary: Summary, out: str | os.PathLike[str], notify: Notify = silent) -> None:
     """Write report.html in `out`, and under report/ each figure as PNG and PDF and each table as CSV and Markdown."""
     folder, tables, images = StudyFolder(out), make_tables(summary), {}
+    outputs = Outputs(folder.path, notify)
     for name in TABLES:
         csv, markdown = (folder.report_files / f"{name}.{suffix}" for suffix in ("csv", "md"))
         if name in tables:
-            write_text(csv, tables[name].to_csv())
-            write_text(markdown, tables[name].to_markdown())
+            outputs.write_text(csv, tables[name].to_csv())
+            outputs.write_text(markdown, tables[name].to_markdown())
         else:  # an earlier report may have had it
-            csv.unlink(missing_ok=True)
-            markdown.unlink(missing_ok=True)
+            outputs.remove(csv, markdown)
     for name, draw in FIGURES.items():
         png, pdf = (folder.report_files / f"{name}.{suffix}" for suffix in ("png", "pdf"))
         if figure := draw(summary):
-            save_figure(figure, png, pdf)
+            with outputs.writing(png, pdf):
+                save_figure(figure, png, pdf)
             images[name] = {"data": base64.b64encode(png.read_bytes()).decode(), "inches": figure.get_figwidth()}
         else:
-            png.unlink(missing_ok=True)
-            pdf.unlink(missing_ok=True)
+            outputs.remove(png, pdf)
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["shown"] = shown
     runs = [run for cell in summary.cells for run in cell.runs]
     page = templates.get_template("report.html.j2").render(
         summary=summary, runs=runs, caveats=caveats(summary), tables=tables, images=images
     )
-    write_text(folder.report, page)
+    outputs.write_text(folder.report, page)
 
 
-def report_study(study: str | os.PathLike[str]) -> Summary:
+def _finished(summary: Summary) -> set[Path]:
+    runs = ((cell, run) for cell in summary.cells for run in cell.runs if run.status == "done")
+    return {Entry(env=cell.env, variant=cell.variant, seed=run.seed).path for cell, run in runs}
+
+
+def report_study(study: str | os.PathLike[str], notify: Notify = silent) -> Summary:
     """Write summary.json and the report of a study's folder, from its runs as they stand."""
-    summary = summarise(study)
-    write_summary(summary, StudyFolder(study).summary_file)
-    write_report(summary, study)
+    summary, file, outputs = summarise(study), StudyFolder(study).summary_file, Outputs(Path(study), notify)
+    with suppress(InputError):  # there may be none yet
+        if _finished(read_summary(file)) - _finished(summary):
+            outputs.keep(file, "has results whose runs are gone")
+    with outputs.writing(file):
+        write_summary(summary, file)
+    write_report(summary, study, notify)
     return summary

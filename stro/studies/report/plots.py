@@ -11,8 +11,9 @@ from typing import Any
 
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
+from stro.runs.logs import read_episodes
 from stro.studies.folder import StudyFolder
-from stro.studies.logs import SettingsReader, read_episodes, read_monitors
+from stro.studies.logs import SettingsReader, read_monitors
 from stro.studies.report.curves import Axis, Curve, learning_curve
 from stro.studies.report.drawing import (
     AXIS_LABELS,

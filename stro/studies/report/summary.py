@@ -11,8 +11,10 @@ from pydantic import AfterValidator, BaseModel
 from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.folder import RunFolder
+from stro.runs.logs import is_untrained, read_episodes
+from stro.runs.sheet import Sheet
 from stro.studies.folder import Entry, StudyFolder, read_evaluation, read_json
-from stro.studies.logs import SettingsReader, differences, read_columns, read_episodes
+from stro.studies.logs import SettingsReader, differences
 from stro.studies.report.curves import POINTS, Curve, even_steps, learning_curve
 
 TRUST_BINS = 40
@@ -42,6 +44,7 @@ class RunSummary(BaseModel):
     device: str = ""
     versions: dict[str, str] = {}
     fresh_episodes_at: list[int] = []
+    untrained: Literal[True] | None = None  # done, with no update made and kept
     episodes: int = 0
     first_return: Rounded | None = None  # mean of the first 10 episodes
     score: Rounded | None = None  # mean of the last 100 episodes, of a run that is done
@@ -108,7 +111,8 @@ class Summary(BaseModel):
 
 
 def _trust_region(folder: RunFolder, steps: int) -> TrustRegion | None:
-    rows = read_columns(folder.updates, {"step": float, "radius": float, "ratio": float, "verdict": "U12"})
+    kinds = {"radius": float, "ratio": float, "verdict": "U12"}
+    rows = Sheet(folder.updates, ["step", *kinds]).read_in_order(kinds)
     rows = rows[np.isin(rows["verdict"], TESTED) & (rows["step"] <= steps)]
     if not rows.size:
         return None
@@ -131,12 +135,14 @@ def _summarise_run(folder: RunFolder, entry: Entry, algo: str) -> RunSummary:
     steps = round(curve.steps[-1]) if curve.steps.size else info.steps
     evaluation = read_evaluation(folder, info.steps) if done else None
     error = entry.error or (info.error if info.status == "failed" else None)
+    untrained = done and (is_untrained(folder, algo) if info.untrained is None else info.untrained)
     return RunSummary(
         seed=entry.seed,
         status="done" if done else "failed" if error or info.status == "failed" else "unfinished",
         error=None if evaluation else _without_paths(error),
         steps=steps,
         **info.model_dump(include={"seconds", "cores", "device", "versions", "fresh_episodes_at"}),
+        untrained=True if untrained else None,
         episodes=len(episodes.returns),
         first_return=episodes.returns[:FIRST_EPISODES].mean() if curve.steps.size else None,
         score=curve.returns[-1] if done and curve.steps.size else None,

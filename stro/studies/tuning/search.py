@@ -17,6 +17,7 @@ from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.folder import RunFolder
+from stro.runs.logs import read_episodes
 from stro.runs.reporting import SCORE_WINDOW, Notify, silent
 from stro.settings.limits import check_memory
 from stro.settings.schemas import validated
@@ -24,7 +25,8 @@ from stro.simulation.survey import survey
 from stro.studies.folder import read_json
 from stro.studies.launch.job import Job
 from stro.studies.launch.launcher import Launcher, launching
-from stro.studies.logs import differences, read_episodes
+from stro.studies.logs import differences
+from stro.studies.outputs import Outputs
 from stro.studies.report.tables import Table
 from stro.studies.study import MAX_RUNS, Layer, StudySource, as_mapping, with_seed
 from stro.studies.tuning.space import chosen_settings, default_space, distributions, trial_config
@@ -43,6 +45,7 @@ class Trial(BaseModel):
     params: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     scores: list[float] = []
+    untrained: bool = False  # on some seed, no update was made and kept
     error: str | None = None
 
     @property
@@ -78,7 +81,7 @@ class _Search:
     def __init__(self, out: Path, base: RunConfig, fixed: Mapping[str, Any], record: Record, notify: Notify) -> None:
         self.out, self.base, self.fixed, self.record, self.notify = out, base, fixed, record, notify
         self.distributions, self.failures = distributions(record.space, base), dict[Path, str]()
-        self.observation_space = survey(base.spec).observation_space
+        self.observation_space, self.outputs = survey(base.spec).observation_space, Outputs(out, notify)
         self.study = optuna.create_study(
             direction="maximize",
             # A resumed search must not draw its first trials again.
@@ -121,12 +124,13 @@ class _Search:
         if error:
             self.failures[log or self.out / "tuning.json"] = f"trial {trial.number}: {error}"
         outcome = error or f"score {trial.score:.5g} on {len(trial.scores)} of {len(self.record.seeds)} seeds"
-        self.notify(f"Trial {trial.number} {state}: {outcome}")
+        self.notify(f"Trial {trial.number} {state}: {outcome}{', with an untrained policy' * trial.untrained}")
 
     def _score(self, trial: Trial, job: Job, error: str | None) -> None:
         if error or not (returns := read_episodes(job.folder).returns).size:
             self._end(trial, "failed", error or "no episode ended, so there is no score", job.log)
             return
+        trial.untrained |= bool(job.folder.read_info().untrained)
         trial.scores.append(float(returns[-SCORE_WINDOW:].mean()))
         if asked := self.asked.get(trial.number):
             asked.report(trial.score, len(trial.scores))
@@ -145,10 +149,12 @@ class _Search:
             ]
             for t in record.trials
         ]
-        write_text(self.out / "trials.csv", Table(["trial", "state", "seeds", "score", *record.space], rows).to_csv())
+        table = Table(["trial", "state", "seeds", "score", *record.space], rows)
+        self.outputs.write_text(self.out / "trials.csv", table.to_csv())
         if best := record.best:
             heading = f"# Trial {best.number}: mean score {best.score:.6g} on seeds {record.seeds}.\n"
-            write_text(self.out / "best.yaml", heading + trial_config(self.base, best.settings, self.fixed).to_yaml())
+            config = trial_config(self.base, best.settings, self.fixed)
+            self.outputs.write_text(self.out / "best.yaml", heading + config.to_yaml())
         write_text(self.out / "tuning.json", record.model_dump_json(indent=1) + "\n")
 
     def _values(self, trial: Trial) -> dict[str, Any]:

@@ -1,0 +1,40 @@
+"""Whether an environment still has the spaces that a policy was trained on."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
+
+from stro.agent.algorithm import STRO
+from stro.errors import InputError
+from stro.simulation.spaces import is_image
+
+
+def _fits(trained: Any, now: Any, acted: bool) -> bool:
+    """A policy does not depend on the bounds or the precision of the numbers that it observes."""
+    if isinstance(trained, spaces.Dict) and isinstance(now, spaces.Dict):
+        return trained.keys() == now.keys() and all(_fits(trained[key], now[key], acted) for key in trained)
+    if isinstance(trained, spaces.Tuple) and isinstance(now, spaces.Tuple):
+        return len(trained) == len(now) and all(_fits(*pair, acted) for pair in zip(trained, now, strict=True))
+    if not (isinstance(trained, spaces.Box) and isinstance(now, spaces.Box)):
+        return bool(trained == now)
+    if acted:
+        alike = trained.shape == now.shape and (trained.dtype.kind == "f") == (now.dtype.kind == "f")
+        return alike and np.allclose([trained.low, trained.high], [now.low, now.high], atol=0)
+    if is_image(trained) and is_image(now):  # a model may hold them with the channels moved to the front
+        return trained.shape in (now.shape, (now.shape[-1], *now.shape[:-1]))
+    return trained.shape == now.shape and is_image(trained) == is_image(now)
+
+
+def require_fit(model: STRO, env: VecEnv, env_id: str) -> None:
+    for role, trained, now in (
+        ("observation", model.adapter.raw_observation_space, env.observation_space),
+        ("action", model.adapter.raw_action_space, env.action_space),
+    ):
+        if not _fits(trained, now, acted=role == "action"):
+            before, after = (" ".join(str(space).split()) for space in (trained, now))
+            raise InputError(
+                f"The policy was trained on the {role} space {before}, and {env_id} now has {after}. "
+                "Put the environment back as it was, or train anew."
+            )
