@@ -78,4 +78,3 @@ if __name__ == "__main__":
     atari()
     put("classic scores", table("scores", read("classic")))
     put("preconditioners", side_by_side(read("preconditioners")))
-    put("step rules", table("scores", read("step-rules")))

@@ -28,6 +28,13 @@ def checked_device(name: torch.device | str) -> torch.device:
     return device
 
 
+def usable_device(name: torch.device | str) -> torch.device:
+    """As in SB3, a program that asks for a GPU also runs on a machine without one."""
+    if str(name).startswith("cuda") and not torch.cuda.is_available():
+        return torch.device("cpu")
+    return checked_device(name)
+
+
 def faster_device(observation_space: spaces.Space, weights: int) -> torch.device:
     large = has_images(observation_space) or weights >= MIN_GPU_WEIGHTS
     return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")

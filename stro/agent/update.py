@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, Self
+
+from stro.trust_region.subproblem import Step
 
 
 class Verdict(StrEnum):
@@ -36,3 +39,14 @@ class Update:
     value_move: float = 0.0
     entropy: float = 0.0
     explained_variance: float = 0.0
+
+    @classmethod
+    def of_step(cls, step: Step, **more: Any) -> Self:
+        verdict = Verdict.UNTESTED if step.inner_steps else Verdict.SKIPPED
+        found = {name: value for name, value in vars(step).items() if name != "gain"}
+        return cls(**found, predicted=step.gain, verdict=verdict.value, **more)
+
+    def log(self, logger: Any) -> None:
+        for key, value in vars(self).items():
+            logger.record(f"train/{key}", value, exclude="tensorboard" if isinstance(value, str) else None)
+        logger.record("train/accepted", float(self.verdict == Verdict.ACCEPTED))

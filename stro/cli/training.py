@@ -146,9 +146,10 @@ def show_config(
     assignments: Set = None,
     cores: Cores = None,
     device: Device = None,
+    everything: Annotated[bool, typer.Option("--all", help="Print every setting, not only the main ones.")] = False,
 ) -> None:
-    """Print every setting that `train` would use, as a file that --config accepts."""
+    """Print the settings that `train` would use, as a file that --config accepts."""
     resolved = _resolve(
         config, assignments, env=env, algo=algo, steps=steps, seed=seed, preset=preset, cores=cores, device=device
     )
-    sys.stdout.buffer.write(resolved.to_yaml().encode())
+    sys.stdout.buffer.write(resolved.to_yaml(None if everything else resolved.main_keys()).encode())

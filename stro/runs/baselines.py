@@ -14,8 +14,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from stro.agent.algorithm import STRO
-from stro.agent.layers import SmallCnn, small_cnns, take_backgrounds
-from stro.agent.policies import LOG_STD, LOG_STD_SDE, POLICIES, action_frame, policy_arguments, policy_name
+from stro.agent.policies.layers import SmallCnn, small_cnns, take_backgrounds
+from stro.agent.policies.networks import LOG_STD, LOG_STD_SDE, POLICIES, action_frame, policy_arguments, policy_name
 from stro.agent.resources import checked_device, faster_device, prefers_bfloat16, threads
 from stro.settings.schemas import BaselineSettings, PpoSettings, Settings
 from stro.simulation.adapted import adapt
@@ -105,21 +105,22 @@ class TakeBackgrounds(BaseCallback):
 class PortableCopy:
     """A baseline's policy as a STRO model, with VecNormalize's statistics inside. So every run has one model format."""
 
-    def __init__(self, baseline: OnPolicyAlgorithm, settings: BaselineSettings) -> None:
+    def __init__(self, baseline: OnPolicyAlgorithm, raw_env: VecEnv, settings: BaselineSettings) -> None:
         self.baseline = baseline
         name = policy_name(baseline.observation_space, has_images(baseline.observation_space))
         shared = settings.model_dump(include=set(Settings.model_fields))
         shared["n_steps"] = 2  # it never collects, so its buffer need not be large
         self._model = STRO(
             name,
-            baseline.env,
+            raw_env,
             preset="general",
             policy_kwargs=baseline.policy_kwargs | {"relu_critic": False},
             normalize=settings.normalize,
             device="cpu",
             **shared,
         )
-        self._model.n_steps, self._model.keeps_n_steps, self._model.seed = settings.n_steps, False, baseline.seed
+        self._model.adopt(self._model.settings.model_copy(update={"n_steps": settings.n_steps}), self._model.mu)
+        self._model.chosen, self._model.seed = set(), baseline.seed
 
     @torch.no_grad()
     def current(self) -> STRO:
@@ -129,7 +130,8 @@ class PortableCopy:
             policy.action_scale.shift.zero_()
             policy.action_scale.scale.fill_(1)
         if normalizer := self.baseline.get_vec_normalize_env():
-            policy.value_scale.scale.fill_(float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon)))
+            for part in policy.value_net.parameters():
+                part *= float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon))
             for key, moments in policy.normalizer.by_key().items():
                 source: Any = normalizer.obs_rms[key] if isinstance(normalizer.obs_rms, dict) else normalizer.obs_rms
                 for buffer, value in zip(moments.buffers(), (source.mean, source.var, source.count), strict=True):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -12,12 +12,14 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from stro.errors import InputError, suggestion
 from stro.settings.limits import check_memory
-from stro.settings.schemas import SETTINGS, Settings, resolve, validated
+from stro.settings.schemas import REMOVED, SETTINGS, Settings, resolve, validated
 from stro.simulation.registry import find_spec
 from stro.simulation.survey import survey
 from stro.trust_region.options import Count, Integer, Number, Options
 
 MAX_STEPS = 10**12
+MAIN_KEYS = {"env", "env_kwargs", "algo", "steps", "seed", "preset", "eval_every"}
+MAIN_KEYS |= {"n_envs", "n_steps", "gamma", "net_arch", "ent_coef", "mu", "learning_rate"}
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 
 
@@ -37,6 +39,8 @@ Steps = Annotated[Count, Field(le=MAX_STEPS), BeforeValidator(_whole_number)]
 
 
 class RunOptions(Options):
+    """The run"""
+
     env: str = Field(description="a Gymnasium id, or module:Id")
     env_kwargs: dict[str, JsonValue] = Field({}, description="arguments of the environment's constructor")
     algo: Literal["stro", "ppo", "trpo"] = Field("stro", description="stro, ppo or trpo")
@@ -87,11 +91,22 @@ class RunConfig:
     def flat(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json") | self.settings.model_dump(mode="json")
 
-    def to_yaml(self) -> str:
-        """Every setting, with its meaning as a comment."""
-        fields = RunOptions.model_fields | type(self.settings).model_fields
-        lines = {key: f"{key}: {_yaml_value(value)}" for key, value in self.flat().items()}
-        return "".join(f"{line:<30}  # {fields[key].description}\n" for key, line in lines.items())
+    def to_yaml(self, keys: Container[str] | None = None) -> str:
+        """The settings in `keys`, or all, in groups, each with its meaning as a comment."""
+        groups: dict[str, str] = {}
+        for key, value in self.flat().items():
+            kind = RunOptions if key in RunOptions.model_fields else type(self.settings)
+            group = next(part for part in kind.__mro__ if key in vars(part).get("__annotations__", ()))
+            if keys is None or key in keys:
+                line = f"{f'{key}: {_yaml_value(value)}':<30}  # {kind.model_fields[key].description}\n"
+                groups[str(group.__doc__)] = groups.get(str(group.__doc__), "") + line
+        return "\n".join(f"# {title}\n{lines}" for title, lines in groups.items())
+
+    def main_keys(self) -> set[str]:
+        """Those that a user should look at first, and any other that the preset would not give."""
+        values = self.flat()
+        usual = resolve_config({key: values[key] for key in MAIN_KEYS & values.keys()}).flat()
+        return {key for key, value in values.items() if key in MAIN_KEYS or value != usual[key]}
 
 
 def _split(values: Mapping[str, Any]) -> tuple[RunOptions, dict[str, Any]]:
@@ -119,4 +134,4 @@ def resolve_config(values: Mapping[str, Any]) -> RunConfig:
 def stored_config(values: Mapping[str, Any]) -> RunConfig:
     """The config of a run folder, which is complete. No preset is read, and no environment imported."""
     options, given = _split(values)
-    return RunConfig(options, validated(SETTINGS[options.algo], given))
+    return RunConfig(options, validated(SETTINGS[options.algo], {k: v for k, v in given.items() if k not in REMOVED}))

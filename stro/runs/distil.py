@@ -10,12 +10,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from stro.agent.algorithm import STRO
-from stro.agent.heads import Heads
+from stro.agent.policies.shortcuts import bridge_for
 from stro.optim import ExtraStep
 from stro.runs.evaluate import checked_observations
 from stro.simulation.spaces import has_images
 from stro.trust_region.families import Gaussian
-from stro.trust_region.network import Inputs, join, parameters_behind, take
+from stro.trust_region.module_network import parameters_behind
+from stro.trust_region.network import Inputs, join, take
 
 ROUNDS = 20
 THINNING_ROUNDS = 12  # the others refit the weights that are left
@@ -24,6 +25,8 @@ FIRST_PENALTY = 0.02  # as a share of the loss of a policy that ignores the stat
 # In a round the penalty's logarithm grows by GAIN times the share of zeros that is lacking, and by 1 at most.
 GAIN = 20.0
 RATE = 0.5  # at ExtraStep's full step length, the loss now and then leaps
+# A step that multiplies its own batch's loss by more than this is taken back. It would undo rounds of thinning.
+LEAP, SMALL_LOSS = 2.0, 0.01
 MAX_STATE_BYTES = 2**28
 # An episode's first steps are few and unlike the rest, and a student that fumbles them may never get going.
 OPENING_STEPS, OPENING_SHARE = 24, 0.25
@@ -52,8 +55,10 @@ class Lessons:
     """States, each with the teacher's action distribution. Past MAX_STATE_BYTES, the oldest make room."""
 
     def __init__(self, teacher: STRO, env: VecEnv, opening_env: VecEnv) -> None:
-        self.teacher, self._heads = teacher, Heads(teacher.policy)
+        self.teacher = teacher
         self.games, self.openings = Games(env), Games(opening_env, OPENING_STEPS)
+        inner = checked_observations(teacher, self.games.observations, -env.num_envs)
+        self._bridge = bridge_for(teacher.policy, teacher.policy.obs_to_tensor(inner)[0])
         self.states: Any = None
         self.targets = torch.empty(0)
         state_bytes = sum(
@@ -70,23 +75,19 @@ class Lessons:
         states = join(
             [*self.games.play(player, count, deterministic), *self.openings.play(player, early, deterministic)]
         )
-        targets = _outputs(self._heads, states)
+        targets = self._bridge.outputs(states)
         kept = slice(max(len(self.targets) + len(targets) - self.capacity, 0), None)
         self.targets = torch.cat([self.targets[kept], targets])
         self.states = states if self.states is None else join([take(self.states, kept), states])
-
-
-def _outputs(heads: Heads, states: Inputs) -> Tensor:
-    return heads.from_latent(heads.latent(states))
 
 
 class Student:
     """`weights` are the matrices and kernels that the action depends on. Biases are fitted, but never removed."""
 
     def __init__(self, model: STRO, example: Inputs) -> None:
-        self.heads = Heads(model.policy)
+        self.bridge = bridge_for(model.policy, example)
         noise = getattr(model.policy, "log_std", None)
-        fitted = [p for p in parameters_behind(_outputs(self.heads, example), model.policy) if p is not noise]
+        fitted = [p for p in parameters_behind(self.bridge.outputs(example), model.policy) if p is not noise]
         self.weights, self.biases = [p for p in fitted if p.ndim > 1], [p for p in fitted if p.ndim <= 1]
         self.size = sum(weight.numel() for weight in self.weights)
 
@@ -96,7 +97,7 @@ class Student:
 
     def loss(self, states: Inputs, targets: Tensor) -> Tensor:
         """The mean KL(teacher ‖ student). Means that are both well past the same action bound count as equal."""
-        family, policy, outputs = self.heads.family, self.heads.policy, _outputs(self.heads, states)
+        family, policy, outputs = self.bridge.family, self.bridge.policy, self.bridge.outputs(states)
         if isinstance(family, Gaussian) and isinstance(policy.action_space, spaces.Box) and not policy.squash_output:
             (wanted, wanted_log_std), (mean, log_std) = family.split(targets), family.split(outputs)
             low = torch.tensor(policy.action_space.low.ravel()).float() - wanted_log_std.exp()
@@ -107,7 +108,7 @@ class Student:
 
     @torch.no_grad()
     def first_penalty(self, targets: Tensor) -> float:
-        blind_loss = self.heads.family.kl(targets, targets.mean(0).expand_as(targets)).mean().clamp(min=0)
+        blind_loss = self.bridge.family.kl(targets, targets.mean(0).expand_as(targets)).mean().clamp(min=0)
         return FIRST_PENALTY * float(blind_loss / sum(weight.abs().sum() for weight in self.weights))
 
     def optimizer(self, penalty: float) -> ExtraStep:
@@ -123,7 +124,11 @@ class Student:
             loss.backward()
             return loss.detach()
 
-        optimizer.step(closure)
+        fitted: list[Tensor] = [*self.weights, *self.biases]
+        kept, before = [p.detach().clone() for p in fitted], optimizer.step(closure)
+        with torch.no_grad():
+            if not self.loss(states, targets) <= LEAP * (before + SMALL_LOSS):
+                torch._foreach_copy_(fitted, kept)
 
     @torch.no_grad()
     def fix_zeros(self, count: int) -> None:

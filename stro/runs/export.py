@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from stro.agent.algorithm import STRO
 from stro.errors import InputError
 from stro.files import replacing
 from stro.runs.extras import output_file, require_extra
+from stro.simulation.normalizations import Normalization
 from stro.simulation.spaces import Leaf, SpaceAdapter, is_image
 
 if TYPE_CHECKING:
@@ -33,24 +34,24 @@ def _torch_dtype(space: spaces.Space) -> torch.dtype:
 class DeterministicPolicy(nn.Module):
     """`predict(deterministic=True)` in tensor operations alone, with one batch for each array of the two spaces."""
 
-    def __init__(self, policy: ActorCriticPolicy, adapter: SpaceAdapter) -> None:
+    def __init__(self, policy: BasePolicy, adapter: SpaceAdapter, normalizations: list[Normalization]) -> None:
         super().__init__()
-        # The actor's parts alone. Given a module under two names, as the policy has, torch traces through namesake
-        # subclasses, which a later `STRO.load` would take for the real ones.
-        self.extractor, self.hidden, self.last = policy.pi_features_extractor, policy.mlp_extractor, policy.action_net
-        self.adapter, self.observation_space = adapter, policy.observation_space
-        self.normalize_images, self.squashed = policy.normalize_images, policy.squash_output
+        self.policy, self.adapter, self.normalizations = policy, adapter, normalizations
+        self.moments = [step.pooled() for step in normalizations]
 
     def forward(self, raw: list[Tensor]) -> list[Tensor]:
         leaves = self.adapter.observation_leaves
         parts: Any = {key: self._observation(key, value) for key, value in zip(leaves, raw, strict=True)}
-        inputs = preprocess_obs(parts.get("", parts), self.observation_space, self.normalize_images)
-        outputs = self.last(self.hidden.forward_actor(self.extractor(inputs)))
-        actions = self._mode(outputs).split([leaf.size for leaf in self.adapter.action_leaves], 1)
+        actions = self._in_range(self.policy._predict(parts.get("", parts), deterministic=True))
+        actions = actions.split([leaf.size for leaf in self.adapter.action_leaves], 1)
         return [_raw_action(leaf, action) for leaf, action in zip(self.adapter.action_leaves, actions, strict=True)]
 
     def _observation(self, key: str, value: Tensor) -> Tensor:
-        leaf, space = self.adapter.observation_leaves[key], self.observation_space
+        leaf, space = self.adapter.observation_leaves[key], self.policy.observation_space
+        for step, moments in zip(self.normalizations, self.moments, strict=True):
+            if found := moments.get(leaf.name):
+                mean, deviation = torch.tensor(found.mean), torch.tensor(np.sqrt(found.var + step.epsilon))
+                value = ((value.double() - mean) / deviation).float().clamp(-step.clip, step.clip)
         shape = (space[key] if key else space).shape or ()  # type: ignore[index]
         if is_image(leaf.raw):
             return value if shape == leaf.raw.shape else value.permute(0, 3, 1, 2)
@@ -60,17 +61,15 @@ class DeterministicPolicy(nn.Module):
             value = value.float()
         return value.reshape(-1, *shape)
 
-    def _mode(self, outputs: Tensor) -> Tensor:
-        """The likeliest action in the policy's own space, with shape (batch, entries)."""
+    def _in_range(self, actions: Tensor) -> Tensor:
+        """In the policy's own space, with shape (batch, entries)."""
         space: Any = self.adapter.action_space
-        if isinstance(space, spaces.MultiBinary):
-            return (outputs > 0).long()
+        actions = actions.reshape(-1, int(np.prod(space.shape)))
         if not isinstance(space, spaces.Box):
-            sizes = space.nvec.tolist() if space.shape else [int(space.n)]
-            return torch.stack([logits.argmax(1) for logits in outputs.split(sizes, 1)], 1)
+            return actions.long()
         low, high = torch.tensor(space.low.ravel()), torch.tensor(space.high.ravel())
-        outputs = (low + (outputs.tanh() + 1) / 2 * (high - low)) if self.squashed else outputs
-        return outputs.to(low.dtype).maximum(low).minimum(high)
+        actions = (low + (actions + 1) / 2 * (high - low)) if self.policy.squash_output else actions
+        return actions.to(low.dtype).maximum(low).minimum(high)
 
 
 def _raw_action(leaf: Leaf, action: Tensor) -> Tensor:
@@ -96,15 +95,27 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _convert(model: STRO) -> "onnx.ModelProto":
+@contextmanager
+def _unchecked_distributions() -> Iterator[None]:
+    """Their checks branch on the data, which a graph cannot."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
+
+
+def _convert(model: STRO, normalizations: list[Normalization]) -> "onnx.ModelProto":
     adapter = model.adapter
-    leaves = adapter.observation_leaves.values()
+    source = SpaceAdapter(normalizations[0].space, adapter.raw_action_space) if normalizations else adapter
+    leaves = source.observation_leaves.values()
     # Two rows, since torch takes an axis of length 1 to be fixed.
     example = [torch.zeros(2, *(leaf.raw.shape or ()), dtype=_torch_dtype(leaf.raw)) for leaf in leaves]
     batch = torch.export.Dim("batch")
-    with _quiet():
+    with _quiet(), _unchecked_distributions():
         program: Any = torch.onnx.export(
-            DeterministicPolicy(model.policy, adapter).eval(),
+            DeterministicPolicy(getattr(model.policy, "_orig_mod", model.policy), adapter, normalizations).eval(),
             (example,),
             input_names=[_name("observation", leaf) for leaf in leaves],
             output_names=[_name("action", leaf) for leaf in adapter.action_leaves],
@@ -127,13 +138,24 @@ def _describe(value: "onnx.ValueInfoProto") -> str:
     return f"{value.name}: {tensor_dtype_to_np_dtype(tensor.elem_type)} [{shape}]"
 
 
-def export_onnx(model: STRO, file: str | os.PathLike[str]) -> list[str]:
-    """Replace `file` atomically. Returns a line for each input and output, with its type and shape."""
+def export_onnx(model: STRO, file: str | os.PathLike[str], raw: bool = True) -> list[str]:
+    """Replace `file` atomically. Returns a line for each input and output, with its type and shape.
+
+    With `raw`, the file also does what VecNormalize or NormalizeObservation did in training. Without it, the file
+    takes what `predict` takes.
+    """
     path = output_file(file, ".onnx")
     require_extra("onnx", "onnx", "onnxscript")
     if model.device.type != "cpu":
         raise InputError('Export works on the CPU. Save the model, and load it with device="cpu".')
-    graph = _convert(model)
+    normalizations = model.normalizations if raw else []
+    if blocker := next((step.behind for step in normalizations if step.behind), None):
+        raise InputError(
+            f"The policy was trained on normalised observations that then passed through {blocker}, which a file "
+            "cannot repeat. Train with the normalisation last, or call export_onnx(model, file, raw=False) for a "
+            "file that takes the wrapped observations."
+        )
+    graph = _convert(model, normalizations)
     with replacing(path) as target:
         target.write(graph.SerializeToString())
     return [_describe(value) for value in (*graph.graph.input, *graph.graph.output)]

@@ -9,7 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from stro.agent.algorithm import STRO
-from stro.agent.policies import policy_name
+from stro.agent.policies.networks import policy_name
 from stro.agent.resources import checked_device, threads
 from stro.agent.update import Update
 from stro.runs.baselines import PortableCopy, TakeBackgrounds, make_baseline
@@ -38,12 +38,12 @@ class Trainee:
         self.model: OnPolicyAlgorithm
         if isinstance(settings, BaselineSettings):
             self.model = make_baseline(settings, self.env, options.seed, options.device)
-            self._copy = PortableCopy(self.model, settings)
+            self._copy = PortableCopy(self.model, self.env, settings)
         else:
             name = policy_name(adapt(self.env).observation_space, self.images)
             run: dict[str, Any] = {"seed": options.seed, "device": options.device, "cores": self.cores}
-            self.model = STRO(name, self.env, preset="general", **run, **dict(settings))
-            self.model.anneal_until, self.model.keeps_n_steps = self.budget, False
+            self.model = STRO(name, self.env, preset=settings, **run)  # type: ignore[arg-type]
+            self.model.anneal_until = self.budget
 
     @contextmanager
     def accepted(self) -> Iterator[STRO]:

@@ -1,6 +1,8 @@
 """Each algorithm's settings: defaults, limits and help in one place. This module loads without torch."""
 
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
@@ -8,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 from stro.errors import InputError, suggestion
 from stro.settings.presets import preset_values
 from stro.simulation.survey import Task
-from stro.trust_region.options import Count, CriticOptions, Number, Options, Positive, Share, StepOptions
+from stro.trust_region.options import Count, CriticOptions, Integer, Number, Options, Positive, Share, StepOptions
 from stro.trust_region.ratio import RadiusRule
 
 MAX_ENVS = 4096
@@ -17,13 +19,25 @@ Widths = Annotated[tuple[Annotated[Count, Field(le=16384)], ...], Field(max_leng
 NonNegative = Annotated[Number, Field(ge=0)]
 
 
-class Settings(Options):
-    """What the three algorithms share."""
+class RolloutOptions(Options):
+    """Rollouts and returns"""
 
     n_envs: Annotated[Count, Field(le=MAX_ENVS)] = Field(8, description="copies of the environment")
     n_steps: Count = Field(64, description="steps of each copy in one rollout")
     gamma: Share = Field(0.995, description="discount")
     gae_lambda: Share = Field(0.95, description="GAE's trade of bias against variance")
+    sde_sample_freq: Annotated[Integer, Field(ge=-1)] = Field(-1, description="steps between draws of gSDE's noise")
+
+    @model_validator(mode="after")
+    def _two_samples(self) -> Self:
+        if self.n_envs * self.n_steps < 2:
+            raise ValueError("n_steps must be at least 2 with a single environment: one sample has no spread")
+        return self
+
+
+class NetworkOptions(Options):
+    """The networks"""
+
     net_arch: Widths | None = Field(None, description="hidden layers; null is [64, 64], or none after a CNN")
     critic_arch: Widths | None = Field(None, description="the critic's hidden layers; null follows net_arch")
     activation: Literal["tanh", "relu"] = Field(
@@ -35,25 +49,42 @@ class Settings(Options):
         None, description="initial log std of continuous actions; null is a quarter of their range"
     )
     use_sde: bool = Field(False, description="state-dependent exploration (gSDE)")
-    sde_sample_freq: Annotated[int, Field(ge=-1)] = Field(-1, description="steps between draws of gSDE's noise")
-
-    @model_validator(mode="after")
-    def _two_samples(self) -> Self:
-        if self.n_envs * self.n_steps < 2:
-            raise ValueError("n_steps must be at least 2 with a single environment: one sample has no spread")
-        return self
 
 
-class StroSettings(CriticOptions, StepOptions, Settings):
+class Settings(NetworkOptions, RolloutOptions):
+    """What the three algorithms share."""
+
+
+class ObjectiveOptions(Options):
+    """Exploration and inputs"""
+
     ent_coef: Number = Field(0.0, description="entropy bonus, against advantages of unit variance")
     entropy_floor: Share = Field(0.0, description="share of the most entropy that discrete actions keep; falls to 0")
+    bounds_pull: NonNegative = Field(0.3, description="pull on a mean that lies outside the action range")
     normalize: bool | None = Field(None, description="standardise observations; null does unless a network is custom")
-    mu: Positive = Field(0.15, description="initial μ in radius = μ·‖∇L‖")
+
+
+class RadiusOptions(Options):
+    """The radius"""
+
+    mu: Positive = Field(0.15, description="initial μ in radius = μ·‖∇L‖; its bounds follow it unless you set them")
     mu_min: Positive = Field(0.06, description="least μ")
     mu_max: Positive = Field(0.3, description="greatest μ")
     anneal: Annotated[Number, Field(ge=0, lt=1)] = Field(0.9, description="share of the radius gone by the last step")
-    bounds_pull: NonNegative = Field(0.3, description="pull on a mean that lies outside the action range")
     fixed_radius: Positive | None = Field(None, description="a constant KL radius, in place of μ·‖∇L‖")
+    value_radius: Positive = Field(0.1, description="how far a value that shares the policy's weights moves in a step")
+    min_shared_norm: Positive = Field(0.2, description="the least that ‖∇L‖ counts as, with a shared value")
+
+    @model_validator(mode="after")
+    def _mu_in_bounds(self) -> Self:
+        if not self.mu_min <= self.mu <= self.mu_max:
+            raise ValueError(f"mu ({self.mu}) must lie between mu_min ({self.mu_min}) and mu_max ({self.mu_max})")
+        return self
+
+
+class RatioOptions(Options):
+    """The ratio test"""
+
     estimator: Literal["paired", "episodes"] = Field("paired", description="how a trial's actual gain is measured")
     ratio_test: bool = Field(True, description="false accepts every finite trial")
     use_sigma: bool = Field(True, description="allow for sampling noise in the ratio")
@@ -64,28 +95,31 @@ class StroSettings(CriticOptions, StepOptions, Settings):
     mu_shrink: Annotated[Positive, Field(le=1)] = Field(0.6, description="γ3: μ's factor on a rejection")
     max_rejections: Annotated[Count, Field(le=32)] = Field(4, description="rejections in a row that end a streak")
     forced_acceptance: bool = Field(True, description="accept a streak's best trial; false only drops old rollouts")
-    value_radius: Positive = Field(0.1, description="how far a value that shares the policy's weights moves in a step")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if not self.mu_min <= self.mu <= self.mu_max:
-            raise ValueError(f"mu ({self.mu}) must lie between mu_min ({self.mu_min}) and mu_max ({self.mu_max})")
         if self.accept_ratio > self.expand_ratio:
             raise ValueError(f"accept_ratio ({self.accept_ratio}) must not exceed expand_ratio ({self.expand_ratio})")
         return self
 
+
+class StroSettings(CriticOptions, StepOptions, RatioOptions, RadiusOptions, ObjectiveOptions, Settings):
     @property
     def radius_rule(self) -> RadiusRule:
-        factors = self.mu_expand, self.mu_ease, self.mu_shrink
-        return RadiusRule(self.accept_ratio, self.expand_ratio, *factors, self.mu_min, self.mu_max)
+        factors, bounds = (self.mu_expand, self.mu_ease, self.mu_shrink), (self.mu_min, self.mu_max)
+        return RadiusRule(self.accept_ratio, self.expand_ratio, *factors, *bounds, self.anneal, self.fixed_radius)
 
 
 class BaselineSettings(Settings):
+    """Both baselines"""
+
     normalize: bool = Field(True, description="standardise observations and scale rewards, with VecNormalize")
     linear_decay: bool = Field(False, description="let the learning rate, and PPO's clip range, fall to 0")
 
 
 class PpoSettings(BaselineSettings):
+    """PPO"""
+
     learning_rate: Positive = Field(3e-4, description="Adam's")
     batch_size: Annotated[Count, Field(ge=2)] = Field(64, description="minibatch")
     n_epochs: Count = Field(10, description="passes over each rollout")
@@ -97,6 +131,8 @@ class PpoSettings(BaselineSettings):
 
 
 class TrpoSettings(BaselineSettings):
+    """TRPO"""
+
     learning_rate: Positive = Field(1e-3, description="the critic's")
     batch_size: Annotated[Count, Field(ge=2)] = Field(128, description="the critic's minibatch")
     n_critic_updates: Count = Field(20, description="the critic's passes over each rollout")
@@ -107,6 +143,11 @@ class TrpoSettings(BaselineSettings):
 
 
 SETTINGS: dict[str, type[Settings]] = {"stro": StroSettings, "ppo": PpoSettings, "trpo": TrpoSettings}
+
+# A model is built from these, so they cannot change afterwards.
+BUILT_IN = {*NetworkOptions.model_fields, "normalize"}
+# Settings of earlier releases, each with the value that now always holds.
+REMOVED = {"step_rule": "measured", "critic_step_rule": "measured", "gain_tolerance": 1e-4, "entropy_tolerance": 0.05}
 
 PPO_COUNTERPARTS = {
     "learning_rate": "mu, which scales the trust region; the radius then adapts itself, and `anneal` is its schedule",
@@ -131,6 +172,8 @@ def _explain(problem: Mapping[str, Any], kind: type[Options], also_known: Iterab
     if problem["type"] == "extra_forbidden":
         if kind is StroSettings and key in PPO_COUNTERPARTS:
             return f"{key} is a setting of PPO's. STRO's counterpart is {PPO_COUNTERPARTS[key]}."
+        if key in REMOVED:
+            return f"The setting {key} has been removed, and is always {REMOVED[key]}. Leave it out."
         return f"There is no setting {key!r}.{suggestion(key, [*kind.model_fields, *also_known])}"
     return f"{key} is {value!r:.80}: {reason[0].lower()}{reason[1:]}." if key else f"{reason}."
 
@@ -138,7 +181,7 @@ def _explain(problem: Mapping[str, Any], kind: type[Options], also_known: Iterab
 def validated(kind: type[Model], values: Mapping[str, Any], also_known: Iterable[str] = ()) -> Model:
     """`kind` made from `values`, or an InputError that names each fault."""
     try:
-        return kind.model_validate(values)
+        return kind.model_validate({key: v for key, v in values.items() if key not in REMOVED or REMOVED[key] != v})
     except ValidationError as error:
         raise InputError(" ".join(_explain(problem, kind, also_known) for problem in error.errors()[:4])) from None
 
@@ -148,13 +191,35 @@ def steps_for(n_envs: float, settings: Settings) -> int:
     return max(round(settings.n_envs * settings.n_steps / n_envs), min(settings.n_steps, 8))
 
 
-def resolve(algo: str, given: Mapping[str, Any], preset: str, task: Task, also_known: Iterable[str] = ()) -> Any:
-    """Defaults, then the preset, then `given`. What is not given follows what is."""
-    kind = SETTINGS[algo]
-    values = preset_values(preset, algo, task)
-    base = kind.model_validate(values)
-    if isinstance(n_envs := given.get("n_envs"), int | float) and 1 <= n_envs <= MAX_ENVS:
-        values["n_steps"] = steps_for(n_envs, base)
-    if isinstance(base, StroSettings) and isinstance(mu := given.get("mu"), int | float) and mu > 0:
-        values |= {"mu_min": base.mu_min * mu / base.mu, "mu_max": base.mu_max * mu / base.mu}
-    return validated(kind, values | dict(given), also_known)
+def _followed(base: Settings, changes: Mapping[str, Any], chosen: Iterable[str], also_known: Iterable[str] = ()) -> Any:
+    """`base` with `changes`. Unless the user has chosen them, `n_steps` follows `n_envs`, and μ's bounds follow μ."""
+    following: dict[str, Any] = {}
+    with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # absent, or a fault that validation will name
+        if (n_envs := float(changes["n_envs"])) != base.n_envs:
+            following["n_steps"] = steps_for(abs(n_envs), base)
+    with suppress(KeyError, TypeError, ValueError):
+        if isinstance(base, StroSettings) and 0 < (factor := float(changes["mu"]) / base.mu) < math.inf:
+            following |= {"mu_min": base.mu_min * factor, "mu_max": base.mu_max * factor}
+            # Rounding must not leave μ outside a bound that it was on.
+            following |= {key: changes["mu"] for key in following if key != "n_steps" and getattr(base, key) == base.mu}
+    following = {key: value for key, value in following.items() if key not in chosen}
+    return validated(type(base), dict(base) | following | dict(changes), also_known)
+
+
+def resolve(
+    algo: str, given: Mapping[str, Any], preset: str | Settings, task: Task, also_known: Iterable[str] = ()
+) -> Any:
+    """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
+    base = SETTINGS[algo].model_validate(preset_values(preset, algo, task)) if isinstance(preset, str) else preset
+    return _followed(base, given, (), also_known)
+
+
+def changed(settings: StroSettings, changes: Mapping[str, Any], chosen: Iterable[str]) -> StroSettings:
+    """The settings of a model that exists already, with `changes`. `chosen` names those that the user has set."""
+    new = _followed(settings, changes, chosen)
+    if name := next((name for name in sorted(BUILT_IN) if getattr(new, name) != getattr(settings, name)), None):
+        raise InputError(
+            f"{name} cannot change from {getattr(settings, name)} to {changes[name]}: "
+            "the model's networks are built from it. Make a new model."
+        )
+    return new

@@ -14,6 +14,7 @@ class Gain(NamedTuple):
     sigma: float
     # The factor that brings a gain per step into the units of `actual`.
     steps: float = 1.0
+    estimator: str = "paired"
 
 
 def advantages(errors: Tensor, done: Tensor, decay: float, weights: Tensor | None = None) -> Tensor:
@@ -57,4 +58,6 @@ def episode_gain(incumbent: np.ndarray, trial: np.ndarray) -> Gain:
     """The difference in mean return between two sets of `whole_episodes`, with σ their pooled deviation."""
     deviations = np.concatenate([side[:, 0] - side[:, 0].mean() for side in (incumbent, trial)])
     sigma = np.sqrt(deviations @ deviations / max(len(deviations) - 2, 1))
-    return Gain(float(trial[:, 0].mean() - incumbent[:, 0].mean()), float(sigma), float(incumbent[:, 1].mean()))
+    return Gain(
+        float(trial[:, 0].mean() - incumbent[:, 0].mean()), float(sigma), float(incumbent[:, 1].mean()), "episodes"
+    )

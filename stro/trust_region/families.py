@@ -36,16 +36,20 @@ class Family(ABC):
     def fisher_root(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """R·noise for each row, where R Rᵀ is the Fisher matrix in the outputs. Noise has shape (N, width)."""
 
+
+class SamplingFamily(Family):
+    """One that can also choose actions in NumPy, as a rollout's short cut does at every step."""
+
     @abstractmethod
     def draw_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """The randomness that `sample` needs, for a whole rollout at once."""
 
     @abstractmethod
     def sample(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Actions of shape (N, n_actions). In NumPy, because a rollout calls it at every step."""
+        """Actions of shape (N, n_actions)."""
 
 
-class Gaussian(Family):
+class Gaussian(SamplingFamily):
     """Independent normals: the means, then the log standard deviations."""
 
     def __init__(self, n_actions: int) -> None:
@@ -78,7 +82,7 @@ class Gaussian(Family):
         return outputs[:, : self.n_actions] + np.exp(outputs[:, self.n_actions : self.width]) * noise
 
 
-class Categorical(Family):
+class Categorical(SamplingFamily):
     """Independent choices among `sizes[i]` options each: their logits side by side."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
@@ -116,7 +120,7 @@ class Categorical(Family):
         return actions
 
 
-class Bernoulli(Family):
+class Bernoulli(SamplingFamily):
     """Independent bits: one logit each."""
 
     def __init__(self, n_actions: int) -> None:

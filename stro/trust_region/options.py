@@ -16,7 +16,6 @@ Integer = Annotated[int, BeforeValidator(_no_boolean)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[Integer, Field(ge=1)]
-StepRule = Literal["measured", "probabilistic"]
 
 
 class Options(BaseModel):
@@ -24,6 +23,8 @@ class Options(BaseModel):
 
 
 class StepOptions(Options):
+    """The policy's step"""
+
     preconditioner: Literal["kfac", "cg", "kfac_cg", "auto"] = Field(
         "kfac", description="K-FAC, CG on exact Fisher products, or both; auto is both for a small MLP, else K-FAC"
     )
@@ -35,15 +36,13 @@ class StepOptions(Options):
     probe_samples: Count = Field(1024, description="samples that measure the curvature along a direction")
     inner_steps: Count = Field(1, description="most steps in one subproblem")
     minibatch_size: Count | None = Field(None, description="samples in an inner step's gradient; null takes all")
-    gain_tolerance: Positive = Field(1e-4, description="inner steps stop when L changes by less, relatively")
-    entropy_tolerance: Positive = Field(0.05, description="inner steps stop when entropy changes by more, relatively")
-    step_rule: StepRule = Field("measured", description="step to the boundary, or search probabilistically inside it")
-    min_shared_norm: Positive = Field(0.2, description="the least that ‖∇L‖ counts as, with a shared value")
     std_rate: Annotated[Number, Field(ge=0)] = Field(0.4, description="the log-std's multiplier over the mean's")
     std_share: Annotated[Number, Field(ge=0, lt=1)] = Field(0.1, description="the log-std's share of the radius")
 
 
 class CriticOptions(Options):
+    """The critic"""
+
     critic_steps: Count | None = Field(None, description="in each iteration; null is 8, or 3 for a wide critic")
     critic_window: Annotated[Integer, Field(ge=0)] = Field(
         8192, description="recent samples that the critic learns from"
@@ -54,6 +53,3 @@ class CriticOptions(Options):
     critic_minibatch: Count = Field(512, description="samples in each of the critic's steps")
     critic_damping: Positive = Field(0.01, description="added to the critic's Gauss-Newton matrix")
     critic_rate: Annotated[Positive, Field(le=1)] = Field(0.3, description="share taken of the critic's best step")
-    critic_step_rule: StepRule = Field(
-        "measured", description="step by measured curvature, or search probabilistically"
-    )

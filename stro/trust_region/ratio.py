@@ -18,7 +18,7 @@ def gain_ratio(actual: float, predicted: float, sigma: float = 0.0) -> float:
 
 @dataclass(frozen=True)
 class RadiusRule:
-    """The verdict, and the three-way update of μ in δ = μ‖∇L‖."""
+    """The radius δ, the verdict on a ratio, and the three-way update of μ."""
 
     accept_ratio: float  # β0
     expand_ratio: float  # β1
@@ -27,6 +27,15 @@ class RadiusRule:
     shrink: float  # γ3
     mu_min: float
     mu_max: float
+    anneal: float = 0.0
+    fixed_radius: float | None = None
+
+    def annealed(self, mu: float, progress: float) -> float:
+        return mu * (1 - self.anneal * progress)
+
+    def radius(self, mu: float, progress: float, gradient_norm: float) -> float:
+        """δ = μ·(1 − anneal·progress)·‖∇L‖."""
+        return self.fixed_radius or self.annealed(mu, progress) * gradient_norm
 
     def accepts(self, ratio: float) -> bool:
         return ratio >= self.accept_ratio

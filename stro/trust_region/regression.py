@@ -9,7 +9,6 @@ from torch import Tensor
 
 from stro.trust_region.kfac import Kfac
 from stro.trust_region.network import Inputs, Network, take
-from stro.trust_region.noisy_search import probabilistic_step
 from stro.trust_region.options import CriticOptions
 
 # Curvature along a direction is measured on this many rows, by a move that changes the outputs by about this much.
@@ -33,9 +32,9 @@ class Regression:
     def refresh(self, inputs: Inputs) -> None:
         self.kfac.refresh(inputs, torch.ones_like)
 
-    def step(self, start: Tensor, draw: Callable[[], Sample]) -> Tensor:
-        """The weights after one step from `start`, on a sample from `draw`. The network is left near them."""
-        network, sample = self.network, draw()
+    def step(self, start: Tensor, sample: Sample) -> Tensor:
+        """The weights after one step from `start`. The network is left near them."""
+        network = self.network
         network.move(start)
         outputs, pull_back = network.linearize(sample.inputs)
         errors = sample.errors(outputs)
@@ -53,18 +52,4 @@ class Regression:
             return start
         # The probe can miss the rows that move most, but no step should change more than there is to correct.
         best = min(slope / curvature, float(errors.norm()) / math.sqrt(len(errors) * curvature))
-        step = self.options.critic_rate * best
-        if self.options.critic_step_rule == "probabilistic":
-            step = probabilistic_step(lambda: self._losses_along(draw(), start, direction), -slope, step)
-        return torch.add(start, direction, alpha=step)
-
-    def _losses_along(self, sample: Sample, start: Tensor, direction: Tensor) -> Callable[[float], Tensor]:
-        self.network.move(start)
-        outputs = self.network.outputs(sample.inputs)
-        targets = outputs + sample.errors(outputs)
-
-        def losses(step: float) -> Tensor:
-            self.network.move(start, direction, step)
-            return 0.5 * (self.network.outputs(sample.inputs) - targets).square()[:, 0]
-
-        return losses
+        return torch.add(start, direction, alpha=self.options.critic_rate * best)

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stro.trust_region.fisher import conjugate_gradient, fisher_operator
+from stro.trust_region.conjugate_gradient import conjugate_gradient
 from stro.trust_region.kfac import Kfac
+from stro.trust_region.local_model import LocalModel
 from stro.trust_region.network import Network, take
-from stro.trust_region.noisy_search import probabilistic_step
 from stro.trust_region.options import StepOptions
 from stro.trust_region.sampling import draw_noise, draw_rows
-from stro.trust_region.surrogate import Surrogate
 
 MAX_BACKTRACKS = 12
 # A step aims just inside the boundary, so that the first try usually fits.
@@ -26,6 +25,8 @@ ROUGH_AIM = 0.7
 PROBE_KL = 0.01
 # A shared value may move by this multiple of its radius before it limits the step.
 VALUE_SLACK = 4.0
+# Inner steps stop when L changes by less than this, relatively, or the entropy by more than this.
+GAIN_TOLERANCE, ENTROPY_TOLERANCE = 1e-4, 0.05
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Step:
     stop: str = "inner steps"
     radius: float = 0.0
     kl: float = 0.0
-    gain: float = 0.0  # predicted, in the units of the surrogate's advantages
+    gain: float = 0.0  # predicted, in the rewards' units
     gradient_norm: float = 0.0
     inner_steps: int = 0
     backtracks: int = 0
@@ -61,62 +62,64 @@ class Subproblem:
         self.solves = 0
         self.calibration = 1.0  # the true step to a given KL, over the step that the preconditioner implies
 
-    def solve(self, surrogate: Surrogate, radius_for: Callable[[float], float], newest: slice = slice(None)) -> Step:
-        """Move the weights to the trial point. `radius_for` maps ‖∇L‖, in the Fisher norm, to δ.
-
-        The log-std learns from the `newest` rows only.
-        """
+    def solve(self, model: LocalModel, radius_for: Callable[[float], float]) -> Step:
+        """Move the weights to the trial point. `radius_for` maps ‖∇L‖, in the Fisher norm, to δ."""
         options, report = self.options, Step()
         share = options.std_share if self.log_std is not None else 0.0
         if options.preconditioner != "cg" and self.kfac.is_due(self.solves, options.curvature_interval):
-            self._refresh_curvature(surrogate)
+            self._refresh_curvature(model)
         self.solves += 1
         origin = outputs = None
         for _ in range(options.inner_steps):
-            batch = self._sample(surrogate, options.minibatch_size)
+            batch = self._sample(model, options.minibatch_size)
             at_start, line = self._line(batch, report)
             if origin is None:
-                origin = at_start if batch is surrogate else self.network.outputs(surrogate.inputs)
+                origin = at_start if batch is model else self.network.outputs(model.inputs)
             outputs = origin if outputs is None else outputs
             if line is None:
                 report.stop = "no gradient"
                 break
             if not report.inner_steps:
                 report.gradient_norm = max(line.policy_slope, 0.0) / math.sqrt(2 * line.kl_rate)
-                # δ must not vanish along with the policy's gradient, or a shared value would stop learning.
-                least = options.min_shared_norm if surrogate.value else 0.0
-                report.radius = radius_for(max(report.gradient_norm, least))
-            moved = self._search(surrogate, line, outputs, (1 - share) * report.radius, report)
+                report.radius = radius_for(report.gradient_norm)
+            moved = self._search(model, line, outputs, (1 - share) * report.radius, report)
             if moved is None:
                 report.stop = "no ascent"
                 break
             before, outputs = outputs, moved
             report.inner_steps += 1
-            if report.inner_steps < options.inner_steps and (reason := self._converged(surrogate, before, outputs)):
+            if report.inner_steps < options.inner_steps and (reason := self._converged(model, before, outputs)):
                 report.stop = reason
                 break
 
         if report.inner_steps:
             assert origin is not None and outputs is not None
             if share:
-                outputs = self._step_log_std(surrogate, origin, outputs, newest, report)
-            report.kl, report.gain = surrogate.kl(outputs), float(surrogate.gains(outputs).mean())
-            report.value_move = float(surrogate.value_moves(origin, outputs).mean())
+                outputs = self._step_log_std(model, origin, outputs, report)
+            report.kl, report.gain = model.kl(outputs), model.unit * float(model.gains(outputs).mean())
+            report.value_move = float(model.value_moves(origin, outputs).mean())
         return report
 
-    def _sample(self, surrogate: Surrogate, size: int | None) -> Surrogate:
-        if size is None or size >= len(surrogate):
-            return surrogate
-        return surrogate.subset(draw_rows(self.rng, len(surrogate), size, surrogate.actions.device))
+    def state_dict(self) -> dict[str, Any]:
+        return {"calibration": self.calibration, "solves": self.solves, "kfac": self.kfac.state_dict()}
 
-    def _refresh_curvature(self, surrogate: Surrogate) -> None:
-        rows = draw_rows(self.rng, len(surrogate), self.options.curvature_samples, surrogate.actions.device)
-        self.kfac.refresh(take(surrogate.inputs, rows), lambda out: surrogate.score(out, draw_noise(self.rng, out)))
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.calibration, self.solves = state["calibration"], state["solves"]
+        self.kfac.load_state_dict(state["kfac"])
 
-    def _precondition(self, batch: Surrogate, gradient: Tensor, report: Step) -> Tensor:
+    def _sample(self, model: LocalModel, size: int | None) -> LocalModel:
+        if size is None or size >= len(model):
+            return model
+        return model.subset(draw_rows(self.rng, len(model), size, model.actions.device))
+
+    def _refresh_curvature(self, model: LocalModel) -> None:
+        rows = draw_rows(self.rng, len(model), self.options.curvature_samples, model.actions.device)
+        self.kfac.refresh(take(model.inputs, rows), lambda out: model.score(out, draw_noise(self.rng, out)))
+
+    def _precondition(self, batch: LocalModel, gradient: Tensor, report: Step) -> Tensor:
         if self.options.preconditioner == "kfac":
             return self.kfac.solve(gradient)
-        fisher = fisher_operator(self.network, batch.inputs, batch.divergence)
+        fisher = self.network.fisher(batch.inputs, batch.divergence)
         solution = conjugate_gradient(
             lambda v: fisher(v) + self.options.damping * v,
             gradient,
@@ -127,7 +130,7 @@ class Subproblem:
         self._forget_broken_curvature(solution.residual)
         return solution.x
 
-    def _line(self, batch: Surrogate, report: Step) -> tuple[Tensor, Line | None]:
+    def _line(self, batch: LocalModel, report: Step) -> tuple[Tensor, Line | None]:
         """The present outputs, and the natural direction with its curvature, measured by a small move."""
         outputs, gradient = self.network.gradient(batch.inputs, batch.slopes)
         direction = self._precondition(batch, gradient, report)
@@ -162,68 +165,55 @@ class Subproblem:
         if not math.isfinite(slope):
             self.kfac.reset()
 
-    def _search(self, surrogate: Surrogate, line: Line, outputs: Tensor, budget: float, report: Step) -> Tensor | None:
+    def _search(self, model: LocalModel, line: Line, outputs: Tensor, budget: float, report: Step) -> Tensor | None:
         """Take the longest step along the line that raises L inside the region. Return its outputs, if any."""
-        used, level = surrogate.kl(outputs), surrogate.objective(outputs)
-        aim = (AIM if 2 * self.options.probe_samples >= len(surrogate) else ROUGH_AIM) * budget
+        used, level = model.kl(outputs), model.objective(outputs)
+        aim = (AIM if 2 * self.options.probe_samples >= len(model) else ROUGH_AIM) * budget
         if not aim > used:
             return None
         # The steps left share what room is left, as if they all went the same way.
         step = math.sqrt((aim - used) / line.kl_rate) / (self.options.inner_steps - report.inner_steps)
-        if surrogate.value and line.value_rate > 0:
-            step = min(step, math.sqrt(VALUE_SLACK * surrogate.value.radius / line.value_rate))
-        if self.options.step_rule == "probabilistic":
-            step = probabilistic_step(lambda: self._losses_along(surrogate, line), -line.slope, step, step)
-        for _ in range(MAX_BACKTRACKS if step > 0 else 0):
+        if model.value and line.value_rate > 0:
+            step = min(step, math.sqrt(VALUE_SLACK * model.value.radius / line.value_rate))
+        for _ in range(MAX_BACKTRACKS):
             self.network.move(line.start, line.direction, step)
-            moved = self.network.outputs(surrogate.inputs)
-            kl = surrogate.kl(moved)
-            if kl <= budget and surrogate.objective(moved) > level:
+            moved = self.network.outputs(model.inputs)
+            kl = model.kl(moved)
+            if kl <= budget and model.objective(moved) > level:
                 return moved
             report.backtracks += 1
             step *= max(math.sqrt((AIM * budget - used) / (kl - used)), 0.3) if kl > budget else 0.6
         self.network.move(line.start)
         return None
 
-    def _losses_along(self, surrogate: Surrogate, line: Line) -> Callable[[float], Tensor]:
-        batch = self._sample(surrogate, self.options.minibatch_size or max(len(surrogate) // 2, 1))
-
-        def losses(step: float) -> Tensor:
-            self.network.move(line.start, line.direction, step)
-            return -batch.terms(self.network.outputs(batch.inputs))
-
-        return losses
-
-    def _converged(self, surrogate: Surrogate, before: Tensor, after: Tensor) -> str | None:
-        level = surrogate.objective(before)
-        if abs(surrogate.objective(after) - level) / (1 + abs(level)) <= self.options.gain_tolerance:
+    def _converged(self, model: LocalModel, before: Tensor, after: Tensor) -> str | None:
+        level = model.objective(before)
+        if abs(model.objective(after) - level) / (1 + abs(level)) <= GAIN_TOLERANCE:
             return "small gain"
-        start, now = (float(surrogate.family.entropy(outputs).mean()) for outputs in (surrogate.reference, after))
-        if abs(now - start) / (1 + abs(start)) >= self.options.entropy_tolerance:
+        start, now = (float(model.family.entropy(outputs).mean()) for outputs in (model.reference, after))
+        if abs(now - start) / (1 + abs(start)) >= ENTROPY_TOLERANCE:
             return "entropy"
         return None
 
     @torch.no_grad()
-    def _step_log_std(
-        self, surrogate: Surrogate, origin: Tensor, outputs: Tensor, newest: slice, report: Step
-    ) -> Tensor:
+    def _step_log_std(self, model: LocalModel, origin: Tensor, outputs: Tensor, report: Step) -> Tensor:
         """The log-std's own natural step, at a share of the mean's multiplier, within its share of δ.
 
         It is taken at the old mean: around the new one the good actions lie closer, which would collapse entropy.
         """
         assert self.log_std is not None
         columns = slice(len(self.log_std), 2 * len(self.log_std))
-        origin = origin[newest]
-        slope = surrogate.slopes(origin, newest)[:, columns].mean(0) * len(surrogate)
-        multiplier = math.sqrt(2 * surrogate.kl(outputs)) / report.gradient_norm if report.gradient_norm else 0.0
+        origin = origin[newest := model.newest]
+        slope = model.slopes(origin, newest)[:, columns].mean(0) * len(model)
+        multiplier = math.sqrt(2 * model.kl(outputs)) / report.gradient_norm if report.gradient_norm else 0.0
         step = self.options.std_rate * multiplier * slope / 2  # the Fisher matrix of a log-std is 2
         step *= min(1.0, math.sqrt(self.options.std_share * report.radius / (float(step @ step) + 1e-20)))
-        level = surrogate.terms(origin, newest).mean()
+        level = model.terms(origin, newest).mean()
         for _ in range(4):
             alone, together = origin.clone(), outputs.clone()
             alone[:, columns] += step
             together[:, columns] += step
-            if surrogate.kl(together) <= report.radius and surrogate.terms(alone, newest).mean() > level:
+            if model.kl(together) <= report.radius and model.terms(alone, newest).mean() > level:
                 self.log_std += step
                 return together
             step /= 2

@@ -65,6 +65,6 @@ def test_a_run_resumes_on_another_device(algo, tmp_path):
     assert resume(tmp_path, 1024, device="cpu").steps == 1024
 
 
-def test_a_missing_gpu_is_an_error():
+def test_a_missing_gpu_is_an_error_for_a_run(tmp_path):
     with pytest.raises(InputError, match="no such GPU"):
-        STRO("MlpPolicy", "CartPole-v1", device="cuda:99")
+        train(resolve_config({"env": "CartPole-v1", "device": "cuda:99"}), tmp_path)

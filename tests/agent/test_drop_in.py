@@ -26,15 +26,6 @@ def cartpole(**settings):
     return STRO("MlpPolicy", "CartPole-v1", **{"seed": 0, "n_steps": 64} | settings)
 
 
-@pytest.mark.parametrize(
-    ("argument", "counterpart"),
-    [("learning_rate", "mu"), ("clip_range", "mu"), ("batch_size", "minibatch_size"), ("n_epochs", "inner_steps")],
-)
-def test_an_argument_of_ppos_names_its_counterpart(argument, counterpart):
-    with pytest.raises(ValueError, match=f"{argument} .* counterpart is {counterpart}"):
-        cartpole(**{argument: 1})
-
-
 def test_an_id_with_n_steps_makes_one_env_and_whole_rollouts():
     counter = Hooks()
     model = cartpole().learn(100, counter)
@@ -113,7 +104,7 @@ def test_sb3s_callbacks_and_logger(tmp_path):
     assert STRO.load(tmp_path / "best_model").num_timesteps % 100 == 0
     assert STRO.load(tmp_path / "rl_model_150_steps").num_timesteps == 150
     rows = [row for row in csv.DictReader((tmp_path / "progress.csv").open()) if row["train/verdict"]]
-    assert len(rows) == (model.num_timesteps - 1) // 64
+    assert 0 <= (model.num_timesteps - 1) // 64 - len(rows) <= 1  # as in PPO, the last update waits for a dump
 
 
 def test_a_function_as_callback():

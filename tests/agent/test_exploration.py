@@ -53,7 +53,7 @@ def test_a_reward_ends_the_walk_and_a_stall_begins_it_again(monkeypatch):
     search, walks = Subproblem._search, []
 
     def stall_once(*arguments):
-        walks.append(model.learner.proposer.walk.wandering)
+        walks.append(model._learner.surrogate.walk.wandering)
         return None if len(walks) == 4 else search(*arguments)
 
     monkeypatch.setattr(Subproblem, "_search", stall_once)

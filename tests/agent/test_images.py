@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticCnnPolicy
 
 from stro import STRO
-from stro.agent.layers import SmallCnn, take_backgrounds
+from stro.agent.policies.layers import SmallCnn, take_backgrounds
 from stro.runs import baselines
 from stro.trust_region.network import take
 from tests.toy_envs import Target

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from stro import STRO
-from stro.agent.policies import policy_name
+from stro.agent.policies.networks import policy_name
 from stro.simulation.spaces import SpaceAdapter, has_images
 from tests.agent.helpers import learn_and_log
 from tests.toy_envs import Counter, Target
@@ -97,7 +97,6 @@ VARIANTS = {
     "gsde": {"use_sde": True, "sde_sample_freq": 1},
     "squashed gsde": {"use_sde": True, "sde_sample_freq": 1, "policy_kwargs": {"squash_output": True}},
     "paper": {"preset": "paper", "minibatch_size": 64},
-    "probabilistic": {"step_rule": "probabilistic", "critic_step_rule": "probabilistic"},
 }
 
 

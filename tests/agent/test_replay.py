@@ -12,7 +12,7 @@ from tests.toy_envs import Counter
 def test_each_row_is_followed_by_its_own_successor(ending, window):
     """The observation is the age, so a true successor is older by one."""
     model = STRO("MlpPolicy", make_vec_env(lambda: Counter(**ending), 3), n_steps=7, critic_window=window, seed=0)
-    replay = model.learn(10 * 21).learner.proposer.critic.replay
+    replay = model.learn(10 * 21)._learner.surrogate.critic.replay
     ages, facts = replay.segments(torch.arange(len(replay)), 1)
     (age, next_age), (reward, is_step, follows) = ages.view(2, -1), facts[0].T
     assert torch.equal(next_age[follows == 1], age[follows == 1] + 1)

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from stro import STRO
-from stro.agent import learner
-from stro.agent.proposer import Proposer
+from stro.agent.solver import Solver
+from stro.agent.surrogates import sampled
 from stro.trust_region.estimators import Gain
 from tests.agent.helpers import Hooks, learn_and_log, weights
 from tests.toy_envs import Counter, Target
@@ -20,7 +21,7 @@ from tests.toy_envs import Counter, Target
 def script_gains(monkeypatch, gains):
     """Replace the measured gain of each trial in turn. With σ = 100 the ratio is close to gain / 100."""
     remaining = iter(gains)
-    monkeypatch.setattr(learner, "paired_gain", lambda *_: Gain(next(remaining), 100.0))
+    monkeypatch.setattr(sampled, "paired_gain", lambda *_: Gain(next(remaining), 100.0))
 
 
 def small_model(**settings):
@@ -85,39 +86,38 @@ def test_without_forced_acceptance_the_kept_rollouts_are_bounded(monkeypatch):
     assert max(u.samples for u in log) == 4 * 128
 
 
-def spoil_trials(monkeypatch, spoil):
-    propose = Proposer.propose
+def spoil_trials(monkeypatch, name, factor):
+    solve = Solver.solve
 
     def spoiling(self, *arguments):
-        update = propose(self, *arguments)
-        with torch.no_grad():
-            spoil(self.heads.policy)
-        return update
+        step, trial = solve(self, *arguments)
+        return step, trial | {name: factor * trial[name]}
 
-    monkeypatch.setattr(Proposer, "propose", spoiling)
+    monkeypatch.setattr(Solver, "solve", spoiling)
 
 
 @pytest.mark.parametrize("estimator", ["paired", "episodes"])
 def test_a_clearly_worse_trial_is_rejected_at_once(estimator, monkeypatch):
     model = small_model(estimator=estimator).learn(15 * 128)
-    model.set_parameters(model.get_parameters())
-    spoil_trials(monkeypatch, lambda policy: policy.action_net.weight.mul_(0.3))
+    spoil_trials(monkeypatch, "action_net.weight", 0.3)
     update = learn_and_log(model, 2 * 128)[-1]
     assert (update.verdict, update.estimator) == ("rejected", estimator)
     assert update.actual < 0
 
 
-@pytest.mark.parametrize("ratio_test", [True, False])
-def test_a_non_finite_trial_is_never_accepted(ratio_test, monkeypatch):
-    spoil_trials(monkeypatch, lambda policy: policy.action_net.bias.fill_(math.nan))
-    model = small_model(ratio_test=ratio_test)
+@pytest.mark.parametrize(
+    "settings", [{}, {"ratio_test": False}, {"rollout_buffer_class": type("Own", (RolloutBuffer,), {})}]
+)
+def test_a_non_finite_trial_is_never_accepted(settings, monkeypatch):
+    spoil_trials(monkeypatch, "action_net.bias", math.nan)
+    model = small_model(**settings)
     assert {u.verdict for u in learn_and_log(model, 8 * 128)[1:]} == {"rejected"}
     assert weights(model).isfinite().all()
 
 
 def test_the_kl_between_successive_policies_is_within_the_logged_radius():
     """Measured with SB3's distributions, so it covers the change of observation statistics too."""
-    model, measured = STRO("MlpPolicy", "Pendulum-v1", seed=0, ratio_test=False), []
+    model, measured = STRO("MlpPolicy", "Pendulum-v1", seed=0, n_envs=8, ratio_test=False), []
 
     def distribution(observations):
         with torch.no_grad():

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import stro
 from stro import STRO
-from stro.agent.policies import policy_name
+from stro.agent.policies.networks import policy_name
 from stro.cli.main import app
 from stro.errors import InputError
 from stro.runs.config import resolve_config

@@ -1,15 +1,19 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from torch import nn
 
+from stro.trust_region.conjugate_gradient import conjugate_gradient
+from stro.trust_region.factors import DenseFactor, LowRankFactor, factor_for
 from stro.trust_region.families import Categorical, Gaussian
-from stro.trust_region.fisher import conjugate_gradient, fisher_operator
 from stro.trust_region.kfac import Kfac
-from stro.trust_region.network import Network
+from stro.trust_region.mlp import RELU, TANH, Mlp
+from stro.trust_region.module_network import ModuleNetwork
 
 
 def network_of(module, inputs, chunk=8192):
-    return Network(module, module.double(), list(module.parameters()), inputs, chunk)
+    return ModuleNetwork(module, module.double(), list(module.parameters()), inputs, chunk)
 
 
 def dense_fisher(network, inputs, family):
@@ -40,7 +44,7 @@ def test_fisher_products_equal_the_dense_fisher_for_any_layers(chunk):
     inputs, family = torch.randn(7, 1, 4, 4).double(), Categorical([3])
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Tanh(), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 3))
     network = network_of(module, inputs, chunk)
-    dense, product = dense_fisher(network, inputs, family), fisher_operator(network, inputs, family.kl)
+    dense, product = dense_fisher(network, inputs, family), network.fisher(inputs, family.kl)
     for vector in torch.randn_like(dense[:2]):
         torch.testing.assert_close(product(vector), dense @ vector)
 
@@ -49,7 +53,7 @@ def test_fisher_products_equal_the_dense_fisher_for_any_layers(chunk):
 def test_kronecker_factors_equal_the_dense_blocks_for_one_input(first):
     inputs, family = torch.randn((1, 4) if isinstance(first, nn.Linear) else (1, 1, 2, 2)).double(), Categorical([3])
     network = network_of(nn.Sequential(first, nn.ELU(inplace=True), nn.Flatten(), nn.Linear(5, 3, bias=False)), inputs)
-    a1, g1, a2, g2 = kfac_of(network, inputs, family, 0.1).factors
+    a1, g1, a2, g2 = (factor.moment for pair in kfac_of(network, inputs, family, 0.1).factors for factor in pair)
     dense = dense_fisher(network, inputs, family)
     torch.testing.assert_close(torch.kron(g1, a1), dense[:25, :25])
     torch.testing.assert_close(torch.kron(g2, a2), dense[25:, 25:])
@@ -62,25 +66,25 @@ def test_convolution_factors_are_exact_when_positions_are_independent():
     kfac = Kfac(network, 1e-12, memory=0.0)
     kfac.refresh(inputs, lambda outputs: torch.eye(3).double().repeat(2, 1).repeat_interleave(16, 1) * 3**0.5)
     vector = torch.randn_like(network.weights())
-    product = fisher_operator(network, inputs, lambda old, new: 0.5 * (new - old).square().sum(1))(vector)
+    product = network.fisher(inputs, lambda old, new: 0.5 * (new - old).square().sum(1))(vector)
     torch.testing.assert_close(kfac.solve(product), vector, atol=1e-3, rtol=1e-3)
 
 
 def test_kfac_gives_the_natural_gradient_of_a_linear_gaussian():
     inputs, family = torch.randn(50, 4).double() + 1, Gaussian(2)
     layer, log_std = nn.Linear(4, 2).double(), torch.tensor([[-1.0, 0.5]]).double()
-    network = Network(
+    network = ModuleNetwork(
         lambda x: torch.cat([layer(x), log_std.expand(len(x), 2)], 1), layer, [*layer.parameters()], inputs
     )
     vector = torch.randn_like(network.weights())
-    solved = kfac_of(network, inputs, family, 1e-14).solve(fisher_operator(network, inputs, family.kl)(vector))
+    solved = kfac_of(network, inputs, family, 1e-14).solve(network.fisher(inputs, family.kl)(vector))
     torch.testing.assert_close(solved, vector, atol=1e-3, rtol=1e-3)
 
 
 def test_layers_that_kfac_does_not_know_get_an_ascent_direction():
     inputs, twice = torch.randn(9, 4).double(), nn.Linear(4, 4)
     network = network_of(nn.Sequential(twice, nn.LayerNorm(4), twice, nn.Linear(4, 3)), inputs)
-    assert (len(network.layers), len(network.loose)) == (1, 4)
+    assert (len(network.layers), len(network.loose)) == (2, 2)
     gradient = torch.randn_like(network.weights())
     direction = kfac_of(network, inputs, Categorical([3]), 0.1).solve(gradient)
     assert all(
@@ -118,3 +122,52 @@ def test_conjugate_gradient_stays_put_without_curvature(factor):
     solution = conjugate_gradient(lambda v: factor * v, torch.ones(3), 10)
     assert solution.status == "no curvature"
     assert not solution.x.any()
+
+
+@pytest.mark.parametrize(("activation", "layer"), [(TANH, nn.Tanh), (RELU, nn.ReLU)])
+@pytest.mark.parametrize("sizes", [(5, 2), (5, 7, 6, 2), (5, 7, 1)])
+def test_the_hand_written_mlp_equals_autograd(activation, layer, sizes):
+    n, inputs, mlp = sizes[-1], torch.randn(9, 5), Mlp(sizes, activation, tail=sizes[-1])
+    mlp.shift, mlp.scale, mlp.tail = torch.randn(3, n)
+    module = nn.Sequential(*(m for pair in pairwise(sizes) for m in (nn.Linear(*pair), layer())))[:-1]
+
+    def forward(x):
+        return torch.cat([mlp.shift + mlp.scale * module(x), mlp.tail.expand(len(x), n)], 1)
+
+    reference = ModuleNetwork(forward, module, list(module.parameters()), inputs)
+    mlp.move(reference.weights())
+    slopes, vector, found = torch.randn(9, 2 * n), torch.randn_like(mlp.flat), []
+    for network, x in ((mlp, nn.functional.pad(inputs, (0, 1), value=1.0)), (reference, inputs)):
+        signals = network.signals(x, lambda _: slopes)
+        found.append([network.gradient(x, lambda *_: slopes), signals, network.fisher(x, Gaussian(n).kl)(vector)])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_a_layer_called_twice_gets_the_factors_of_one_call_that_serves_both():
+    inputs, trunk, heads = torch.randn(6, 4).double(), nn.Linear(4, 5), nn.ModuleList(nn.Linear(5, 1) for _ in "ab")
+    module, factors = nn.ModuleList([trunk, heads]).double(), []
+    for features in (lambda x: [trunk(x)] * 2, lambda x: [trunk(x), trunk(x)]):
+
+        def forward(x, features=features):
+            return torch.cat([head(part) for head, part in zip(heads, features(x), strict=True)], 1)
+
+        network = ModuleNetwork(forward, module, list(module.parameters()), inputs)
+        kfac = Kfac(network, 0.1, memory=0.0)
+        kfac.refresh(inputs.repeat_interleave(2, 0), lambda _: torch.eye(2).double().repeat(6, 1))
+        factors.append([factor.moment for factor in kfac.factors[0]])
+    torch.testing.assert_close(*factors)
+
+
+@pytest.mark.parametrize("kind", ["few directions", "one-hot"])
+def test_a_low_rank_factor_solves_as_the_dense_one_where_its_form_fits(kind):
+    size, basis, factors = 600, torch.randn(20, 600), (DenseFactor(), LowRankFactor())
+    for weight in (1.0, 0.5, 0.5):
+        one_hot = torch.eye(size)[torch.randint(40, (100,)) ** 2 // 3]
+        rows = torch.randn(100, 20) @ basis / 20 if kind == "few directions" else one_hot
+        for factor in factors:
+            factor.absorb(rows, 100, weight)
+            factor.invert(torch.tensor(0.05))
+    wanted = torch.cat([rows[:3], torch.randn(3, size)])
+    dense, low_rank = (factor.solve(wanted) for factor in factors)
+    assert ((dense - low_rank).norm(dim=1) < 0.02 * dense.norm(dim=1)).all()
+    assert isinstance(factor_for(size, 64), LowRankFactor) and isinstance(factor_for(size, 256), DenseFactor)

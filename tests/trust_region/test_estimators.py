@@ -65,7 +65,7 @@ def test_only_whole_episodes_count():
 
 def test_episode_gain_is_a_difference_of_means_with_a_pooled_deviation():
     gain = episode_gain(np.array([[1.0, 10], [3, 20]]), np.array([[6.0, 5], [8, 5]]))
-    assert gain == pytest.approx((5, math.sqrt(2), 15))
+    assert gain == pytest.approx((5, math.sqrt(2), 15, "episodes"))
     assert episode_gain(np.array([[1.0, 10]]), np.array([[6.0, 5]])).sigma == 0
 
 
@@ -73,7 +73,7 @@ def test_episode_gain_is_a_difference_of_means_with_a_pooled_deviation():
     ("ratio", "accepted", "mu"), [(0.0, True, 2.0), (-0.05, True, 0.8), (-0.1, True, 0.8), (-0.2, False, 0.5)]
 )
 def test_three_way_update(ratio, accepted, mu):
-    rule = RadiusRule(-0.1, 0.0, 3.0, 0.8, 0.5, mu_min=0.1, mu_max=2.0)
+    rule = RadiusRule(-0.1, 0.0, 3.0, 0.8, 0.5, mu_min=0.1, mu_max=2.0, anneal=0.5, fixed_radius=None)
     assert (rule.accepts(ratio), rule.next_mu(1.0, ratio)) == (accepted, mu)
 
 

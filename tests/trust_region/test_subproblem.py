@@ -8,10 +8,10 @@ from torch.distributions import Normal, kl_divergence
 
 from stro.trust_region import subproblem
 from stro.trust_region.families import Gaussian
-from stro.trust_region.network import Network
+from stro.trust_region.local_model import LocalModel
+from stro.trust_region.module_network import ModuleNetwork
 from stro.trust_region.options import CriticOptions, StepOptions
 from stro.trust_region.regression import Regression, Sample
-from stro.trust_region.surrogate import Surrogate
 
 
 class Problem:
@@ -21,13 +21,13 @@ class Problem:
         torch.manual_seed(seed)
         self.mean = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2)) if hidden else nn.Linear(3, 2)
         self.log_std, self.inputs = torch.full((2,), -0.5), torch.randn(256, 3)
-        self.network = Network(self.outputs, self.mean, list(self.mean.parameters()), self.inputs, chunk=100)
+        self.network = ModuleNetwork(self.outputs, self.mean, list(self.mean.parameters()), self.inputs, chunk=100)
         self.old = self.distribution()
         self.actions = self.old.sample()
         advantages = -(self.actions - self.inputs[:, :2]).square().sum(1)
         self.advantages = scale * (advantages - advantages.mean()) / advantages.std()
         reference = self.network.outputs(self.inputs)
-        self.surrogate = Surrogate(Gaussian(2), self.inputs, self.actions, self.advantages, reference)
+        self.model = LocalModel(Gaussian(2), self.inputs, self.actions, self.advantages, reference)
         self.solver = subproblem.Subproblem(
             self.network, self.log_std, StepOptions(**options), np.random.default_rng(0)
         )
@@ -39,7 +39,7 @@ class Problem:
         return Normal(self.mean(self.inputs).detach(), self.log_std.exp())
 
     def solve(self, radius=0.05):
-        return self.solver.solve(self.surrogate, lambda norm: radius)
+        return self.solver.solve(self.model, lambda norm: radius)
 
 
 @given(
@@ -48,7 +48,6 @@ class Problem:
     preconditioner=st.sampled_from(["kfac", "cg", "kfac_cg"]),
     inner_steps=st.integers(1, 4),
     minibatch_size=st.sampled_from([None, 128]),
-    step_rule=st.sampled_from(["measured", "probabilistic"]),
 )
 def test_every_step_gains_and_stays_in_the_region(seed, radius, **options):
     problem = Problem(seed, **options)
@@ -83,20 +82,20 @@ def test_the_log_std_moves_separately_within_its_share():
     assert 0.0005 < alone < 0.0055
 
 
-@pytest.mark.parametrize(
-    ("options", "stop", "steps"),
-    [({"gain_tolerance": 10.0}, "small gain", 1), ({"gain_tolerance": 1e-9}, "inner steps", 3)],
-)
-def test_inner_steps_stop_on_a_small_gain(options, stop, steps):
-    step = Problem(inner_steps=3, **options).solve()
+@pytest.mark.parametrize(("tolerance", "stop", "steps"), [(10.0, "small gain", 1), (1e-9, "inner steps", 3)])
+def test_inner_steps_stop_on_a_small_gain(tolerance, stop, steps, monkeypatch):
+    monkeypatch.setattr(subproblem, "GAIN_TOLERANCE", tolerance)
+    step = Problem(inner_steps=3).solve()
     assert (step.stop, step.inner_steps) == (stop, steps)
 
 
-def test_inner_steps_stop_on_a_change_of_entropy():
-    problem = Problem(inner_steps=5, entropy_tolerance=1e-3, gain_tolerance=1e-9)
+def test_inner_steps_stop_on_a_change_of_entropy(monkeypatch):
+    monkeypatch.setattr(subproblem, "GAIN_TOLERANCE", 1e-9)
+    monkeypatch.setattr(subproblem, "ENTROPY_TOLERANCE", 1e-3)
+    problem = Problem(inner_steps=5)
     problem.network.forward = lambda x: problem.mean(x).repeat(1, 2) / torch.tensor([1, 1, 3, 3])
     reference = problem.network.outputs(problem.inputs)
-    problem.surrogate = Surrogate(Gaussian(2), problem.inputs, problem.actions, problem.advantages, reference)
+    problem.model = LocalModel(Gaussian(2), problem.inputs, problem.actions, problem.advantages, reference)
     problem.solver.log_std = None
     assert problem.solve().stop == "entropy"
 
@@ -113,32 +112,28 @@ def test_a_useless_gradient_leaves_the_weights_alone(scale):
 def test_non_finite_curvature_costs_one_step(preconditioner):
     problem = Problem(preconditioner=preconditioner)
     problem.solve(0.001)
-    problem.solver.kfac.factors[0].fill_(float("nan"))
+    problem.solver.kfac.factors[0][0].moment.fill_(float("nan"))
     assert [problem.solve().inner_steps for _ in range(2)] == [0, 1]
 
 
 @pytest.mark.parametrize("factor", [-1.0, float("nan")])
 def test_a_broken_fisher_product_leaves_the_weights_alone(factor, monkeypatch):
-    monkeypatch.setattr(subproblem, "fisher_operator", lambda *_: lambda v: factor * v)
+    monkeypatch.setattr(ModuleNetwork, "fisher", lambda *_: lambda v: factor * v)
     problem = Problem(preconditioner="cg")
     before = problem.network.weights()
     assert problem.solve().inner_steps == 0
     assert torch.equal(problem.network.weights(), before)
 
 
-@pytest.mark.parametrize("rule", ["measured", "probabilistic"])
-def test_regression_reaches_the_least_squares_solution(rule):
+def test_regression_reaches_the_least_squares_solution():
     torch.manual_seed(0)
     layer, inputs = nn.Linear(4, 1), torch.randn(200, 4) * torch.tensor([0.1, 1, 3, 10])
     targets = inputs @ torch.tensor([[5.0], [1], [0.3], [-0.1]]) + torch.randn(200, 1)
-    network = Network(layer, layer, list(layer.parameters()), inputs)
-    regression, fitted = (
-        Regression(network, CriticOptions(critic_damping=1e-6, critic_step_rule=rule)),
-        network.weights(),
-    )
+    network = ModuleNetwork(layer, layer, list(layer.parameters()), inputs)
+    regression, fitted = Regression(network, CriticOptions(critic_damping=1e-6)), network.weights()
     regression.refresh(inputs)
     for _ in range(40):
-        fitted = regression.step(fitted, lambda: Sample(inputs, lambda outputs: targets - outputs))
+        fitted = regression.step(fitted, Sample(inputs, lambda outputs: targets - outputs))
     network.move(fitted)
     x = torch.cat([inputs, torch.ones(200, 1)], 1)
     best = (x @ torch.linalg.lstsq(x, targets).solution - targets).square().mean()

@@ -1,20 +1,21 @@
 """One rollout, kept so that it can be weighed and valued again for another policy or critic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from stro.agent.heads import Heads
+from stro.agent.policies.bridge import Bridge
+from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import advantages
-from stro.trust_region.families import Family
+from stro.trust_region.local_model import MAX_LOG_RATIO
 from stro.trust_region.network import Inputs
-from stro.trust_region.surrogate import MAX_LOG_RATIO
 
 
-@dataclass
-class Batch:
-    """Shapes are (steps, envs), or (steps·envs, ...) in the same order for what a network reads or writes."""
+@dataclass(frozen=True)
+class Rollout:
+    """What happened. Shapes are (steps, envs), or (steps·envs, ...) in the same order for what a network reads."""
 
     observations: Inputs
     actions: Tensor
@@ -26,23 +27,44 @@ class Batch:
     edge_rows: Tensor
     edge_observations: Inputs
     behaviour: Tensor  # log-probabilities of the actions when they were taken
-    outputs: Tensor  # of the policy that is being improved or judged
+
+    def facts(self) -> dict[str, Any]:
+        """The fields of a plain `Rollout`."""
+        return {field.name: getattr(self, field.name) for field in fields(Rollout)}
+
+    def successors(self, values: Tensor, edge_values: Tensor) -> Tensor:
+        """The value after each step, which is 0 after a true end."""
+        following = values.roll(-1, 0) * ~self.done
+        following.view(-1)[self.edge_rows] = edge_values[:-1]
+        return following
+
+    def gae(self, values: Tensor, following: Tensor, settings: StroSettings, weights: Tensor | None = None) -> Tensor:
+        errors = torch.add(self.rewards - values, following, alpha=settings.gamma)
+        return advantages(errors, self.done, settings.gamma * settings.gae_lambda, weights)
+
+
+@dataclass(frozen=True)
+class Batch(Rollout):
+    """A rollout as one policy and one critic see it."""
+
+    outputs: Tensor
+    weights: Tensor  # the probability of each action under `outputs`, over its probability when taken
     values: Tensor
-    next_values: Tensor  # 0 after a true end
-    # Whether the weights turned non-finite, so that the incumbent had to finish the rollout.
-    broken: bool = False
+    next_values: Tensor
+    advantages: Tensor
 
-    def revalue(self, heads: Heads) -> None:
-        values = self.outputs[:, -1] if heads.shared else heads.state_values(self.observations)
-        self.values = values.reshape(self.rewards.shape)
-        self.next_values = self.values.roll(-1, 0) * ~self.done
-        self.next_values.view(-1)[self.edge_rows] = heads.state_values(self.edge_observations)[:-1]
 
-    def weights(self, family: Family) -> Tensor:
-        """The probability of each action under `outputs`, over its probability when taken."""
-        log_ratio = family.log_prob(self.outputs, self.actions) - self.behaviour
-        return log_ratio.clamp(max=MAX_LOG_RATIO).exp().view_as(self.rewards)
-
-    def advantages(self, gamma: float, gae_lambda: float, weights: Tensor | None = None) -> Tensor:
-        errors = torch.add(self.rewards - self.values, self.next_values, alpha=gamma)
-        return advantages(errors, self.done, gamma * gae_lambda, weights)
+def appraise(rollout: Rollout, outputs: Tensor, bridge: Bridge, settings: StroSettings, revalue: bool = True) -> Batch:
+    """The critic is the one that the policy holds, or without `revalue` the one that last saw this batch."""
+    if isinstance(rollout, Batch) and not revalue:
+        values, following = rollout.values, rollout.next_values
+    else:
+        values = outputs[:, -1] if bridge.shared else bridge.state_values(rollout.observations)
+        values = values.reshape(rollout.rewards.shape)
+        following = rollout.successors(values, bridge.state_values(rollout.edge_observations))
+    log_ratio = bridge.family.log_prob(outputs, rollout.actions) - rollout.behaviour
+    weights = log_ratio.clamp(max=MAX_LOG_RATIO).exp().view_as(rollout.rewards)
+    found = rollout.gae(values, following, settings, weights)
+    return Batch(
+        **rollout.facts(), outputs=outputs, weights=weights, values=values, next_values=following, advantages=found
+    )

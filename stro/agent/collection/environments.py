@@ -1,45 +1,63 @@
 """Turn whatever `env` the user passed into a vector environment, with the settings that suit it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from stro.errors import InputError
 from stro.settings.limits import check_memory
 from stro.settings.schemas import StroSettings, resolve
 from stro.simulation.adapted import AdaptedVecEnv, adapt
+from stro.simulation.backends import backend_for
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env, vec_env_of
-from stro.simulation.registry import find_spec
+from stro.simulation.registry import find_spec, make_env
 from stro.simulation.spaces import SpaceAdapter
-from stro.simulation.survey import survey, task_of
+from stro.simulation.survey import Task, survey, task_of
 
 
-def from_id(
-    env_id: str, env_kwargs: Mapping[str, Any] | None, given: Mapping[str, Any], preset: str, cores: int | None
-) -> tuple[VecEnv, StroSettings]:
-    spec = find_spec(env_id, env_kwargs)
-    facts = survey(spec)
-    if "n_steps" in given:
-        given = {"n_envs": 1, **given}  # as in PPO, where an id makes one environment
-    settings = resolve("stro", given, preset, facts.task)
-    check_memory(settings, facts.observation_space)
-    cores = cores or useful_cores(spec, settings.n_envs)
-    return make_vec_env(spec, settings.n_envs, cores, facts.render_mode), settings
-
-
-def settings_for(env: VecEnv, given: Mapping[str, Any], preset: str) -> StroSettings:
+def prepare(
+    env: Any,
+    env_kwargs: Mapping[str, Any] | None,
+    given: Mapping[str, Any],
+    preset: str | StroSettings,
+    cores: int | None,
+    verbose: int,
+) -> tuple[VecEnv | None, StroSettings, int | None]:
+    """The environment, the settings and the cores. Settings in place of a preset's name are taken as they are."""
+    if cores is not None and cores < 1:
+        raise InputError(f"cores must be at least 1, not {cores}.")
+    if env_kwargs and not isinstance(env, str):
+        raise InputError("env_kwargs goes with an environment id, and env is an environment already.")
+    if env is None:
+        return None, resolve("stro", given, preset, Task()), cores
+    if isinstance(env, str):
+        facts = survey(spec := find_spec(env, env_kwargs))
+        settings = resolve("stro", {"n_envs": 1, **given}, preset, facts.task)
+        check_memory(settings, facts.observation_space)
+        if settings.n_envs == 1 and backend_for(spec, training=True).has_single_envs:
+            return vectorised(make_env(spec, facts.render_mode), verbose), settings, cores  # as in PPO
+        cores = cores or useful_cores(spec, settings.n_envs)
+        return vectorised(make_vec_env(spec, settings.n_envs, cores, facts.render_mode), verbose), settings, cores
+    env = vectorised(env, verbose)
     if given.get("n_envs", env.num_envs) != env.num_envs:
         raise InputError(f"n_envs is {given['n_envs']}, but env holds {env.num_envs}. n_envs goes with an id.")
-    spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
-    task = task_of(spec if isinstance(spec, EnvSpec) else None, env.observation_space, env.action_space)
+    task = task_of(_spec_of(env), env.observation_space, env.action_space)
     settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, task)
     check_memory(settings, env.observation_space)
-    return settings
+    return env, settings, cores
+
+
+def _spec_of(env: VecEnv) -> EnvSpec | None:
+    with suppress(AttributeError, NotImplementedError):  # PPO asks for neither method, so some VecEnvs lack them
+        if env.has_attr("spec") and isinstance(spec := env.get_attr("spec", [0])[0], EnvSpec):
+            return spec
+    return None
 
 
 def vectorised(env: gym.Env | VecEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -57,3 +75,11 @@ def find_adapted(env: Any) -> AdaptedVecEnv | None:
     while env is not None and not isinstance(env, AdaptedVecEnv):
         env = vars(env).get("venv")
     return env
+
+
+def adapter_of(env: VecEnv) -> SpaceAdapter:
+    """From the spaces that the environment really has, before SB3 moves the channels of its images."""
+    if adapted := find_adapted(env):
+        return adapted.adapter
+    env = env.venv if isinstance(env, VecTransposeImage) else env
+    return SpaceAdapter(env.observation_space, env.action_space)

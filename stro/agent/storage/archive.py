@@ -18,10 +18,10 @@ import numpy as np
 import psutil
 import torch
 
+from stro.agent.storage.migrations import FORMAT, upgraded
 from stro.errors import InputError
 from stro.files import replacing
 
-FORMAT = 1
 MAX_UNPACKED = 2 * 2**30
 MAX_TREE = 64 * 2**20
 
@@ -119,4 +119,4 @@ def read_archive(source: Source, kind: str, device: torch.device | str = "cpu") 
             )
         if document["kind"] != kind:
             raise InputError(f"{source} is a {document['kind']} file, not a {kind} file.")
-        return _decode(document["tree"], archive, names, device)
+        return upgraded(_decode(document["tree"], archive, names, device), kind, document["format"])

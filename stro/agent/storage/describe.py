@@ -1,6 +1,8 @@
 """Spaces and constructor arguments as plain data, for the model file."""
 
+import io
 import pickle
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +15,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from stro.agent.storage.migrations import MOVED_MODULES
 from stro.errors import InputError
 
 LIBRARIES = ("torch.", "stable_baselines3.", "stro.")
@@ -52,14 +55,29 @@ def _pickled(value: Any) -> np.ndarray:
     return np.frombuffer(cloudpickle.dumps(value), np.uint8)
 
 
+def _is_atom(value: Any) -> bool:
+    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    return value is None or numeric or type(value) in (bool, int, float, str, torch.Tensor)
+
+
+def _is_mapping(value: Any) -> bool:
+    return type(value) in (dict, OrderedDict) and all(isinstance(key, str | int) for key in value)
+
+
+def is_data(value: Any) -> bool:
+    """Whether it is stored without a pickle or a class."""
+    if _is_mapping(value) or type(value) in (list, tuple):
+        return all(map(is_data, value.values() if isinstance(value, dict) else value))
+    return _is_atom(value)
+
+
 def describe(value: Any, name: str = "") -> Any:
     """Data stays data, and a class becomes its name. The rest is pickled, to be opened only when trusted."""
-    if type(value) is dict and all(isinstance(key, str | int) for key in value):
+    if _is_mapping(value):
         return {"items": {key: describe(item, key) for key, item in value.items()}}
     if type(value) in (list, tuple):
         return type(value)(describe(item, name) for item in value)
-    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-    if value is None or numeric or type(value) in (bool, int, float, str, torch.Tensor):
+    if _is_atom(value):
         return value
     if isinstance(value, type) and issubclass(value, CLASS_KINDS.get(name, nn.Module)):
         spare = None if value.__module__.startswith(LIBRARIES) else _pickled(value)
@@ -78,7 +96,7 @@ def _imported_class(base: type, name: str, module: str) -> type | None:
     namesakes = [found for found in dict.fromkeys(_descendants(base)) if found.__qualname__ == name]
     # torch.export leaves behind subclasses that copy their parent's name.
     namesakes = [found for found in namesakes if set(found.__bases__).isdisjoint(namesakes)]
-    exact = [found for found in namesakes if found.__module__ == module]
+    exact = [found for found in namesakes if found.__module__ == MOVED_MODULES.get(module, module)]
     # A script's class is in __main__ when it runs, and in the script's module when another program imports it.
     moved = [
         found
@@ -86,6 +104,11 @@ def _imported_class(base: type, name: str, module: str) -> type | None:
         if "__main__" in (module, found.__module__) and not found.__module__.startswith(LIBRARIES)
     ]
     return exact[-1] if exact else moved[0] if len(moved) == 1 else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(MOVED_MODULES.get(module, module), name)
 
 
 def rebuild(description: Any, trusted: bool, name: str = "") -> Any:
@@ -102,4 +125,4 @@ def rebuild(description: Any, trusted: bool, name: str = "") -> Any:
         need = f"The model's {name} is {description['module']}.{description['class']}. Import that class first, or pass"
     if not trusted or description["pickle"] is None:
         raise InputError(f"{need} trusted=True if you trust the file.")
-    return pickle.loads(description["pickle"].tobytes())
+    return _Unpickler(io.BytesIO(description["pickle"].tobytes())).load()

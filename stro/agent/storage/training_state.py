@@ -32,7 +32,8 @@ def training_state(model: OnPolicyAlgorithm) -> dict[str, Any]:
         "random": random_state(),
     }
     if isinstance(model, STRO):
-        return state | {"learner": model.learner.state_dict(), "generator": model.rng.bit_generator.state}
+        learner = model.learner(model._last_obs).state_dict()
+        return state | {"learner": learner, "generator": model.rng.bit_generator.state}
     if normalizer := model.get_vec_normalize_env():
         state |= {"statistics": [vars(each) for each in _statistics(normalizer)], "returns": normalizer.returns}
     return state | {"optimizer": model.policy.optimizer.state_dict()}
@@ -46,8 +47,8 @@ def restore_training_state(model: OnPolicyAlgorithm, state: dict[str, Any]) -> b
     model.ep_info_buffer = deque(state["recent_episodes"], maxlen=model._stats_window_size)
     model.ep_success_buffer = deque(maxlen=model._stats_window_size)
     if isinstance(model, STRO):
-        model.learner.load_state_dict(state["learner"])
-        model.mu, model.rng.bit_generator.state = model.learner.mu, state["generator"]
+        model.learner(state["last_observations"]).load_state_dict(state["learner"])
+        model.rng.bit_generator.state = state["generator"]
     else:
         model.policy.optimizer.load_state_dict(state["optimizer"])
     if normalizer := model.get_vec_normalize_env():

@@ -1,5 +1,7 @@
 """Fit a critic that has weights of its own: TD(λ) on segments of recent rollouts, by Gauss-Newton steps."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stro.agent.heads import Heads
+from stro.agent.collection.batch import Batch
+from stro.agent.policies.bridge import Bridge
+from stro.agent.policies.tensors import Weights
+from stro.agent.policies.views import View
 from stro.agent.surrogates.replay import Replay
 from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import advantages
-from stro.trust_region.network import Network
 from stro.trust_region.regression import Regression, Sample
 
 # The first guess at the size of the values, in rewards.
-FIRST_SCALE = 50.0
-MAX_REWARD = 10.0  # in units of that size
+FIRST_UNIT = 50.0
+MAX_REWARD = 10.0  # in units
 # A wide critic's step costs far more, and fits more of the batch.
 STEPS, WIDE_STEPS, WIDE_WEIGHTS = 8, 3, 60_000
 
@@ -26,55 +30,78 @@ STEPS, WIDE_STEPS, WIDE_WEIGHTS = 8, 3, 60_000
 class _Measures:
     """What the samples of one fit show, as their errors are computed."""
 
-    unit: float  # the return that an output of 1 stands for
     level: Tensor  # the latest sample's mean error
     size: Tensor  # of the newest rollout's targets
 
 
 class Critic:
-    """The policy holds a running average of the fitted weights, which is less noisy. `lead` is fitted − average."""
+    """The policy holds a running average of the fitted weights, which is less noisy. `lead` is fitted − average.
 
-    def __init__(self, heads: Heads, network: Network, settings: StroSettings, rng: np.random.Generator) -> None:
-        self.heads, self.network, self.settings, self.rng = heads, network, settings, rng
-        self.regression, self.replay = Regression(network, settings), Replay(settings.critic_window)
-        self.lead, self.fits = torch.zeros_like(network.weights()), 0
+    In the fit, an output of 1 stands for a return of `unit`, so the last layer stays near 1 for any rewards.
+    """
 
-        def marking(chosen: set[Tensor | None]) -> Tensor:
-            return network.flatten([torch.full_like(p, p in chosen) for p in network.parameters])
+    def __init__(self, bridge: Bridge, view: View, settings: StroSettings, rng: np.random.Generator, background: bool):
+        self.bridge, self.view, self.settings, self.rng = bridge, view, settings, rng
+        self.regression, self.replay = Regression(view.network, settings), Replay(settings.critic_window)
+        self.lead, self._in_head, self._in_bias = (torch.zeros_like(view.network.flat) for _ in range(3))
+        self.unit, self.fits, self.background = 0.0, 0, background and view.private
+        if (head := view.layer(bridge.value_head)) is not None:
+            view.network.blocks(self._in_head)[0][head].fill_(1)
+            view.network.blocks(self._in_bias)[0][head][:, -1] = bridge.bias_slope and 1 / bridge.bias_slope
+        self._head = None if head is None else bridge.value_head
+        self._pending: tuple[Weights, Callable[[], Weights]] | None = None
 
-        self._in_head, self._in_bias = marking(set(heads.policy.value_net.parameters())), marking({heads.value_bias})
+    def learn(self, rollout: Batch, acting: Weights) -> None:
+        """The fit's result waits for `settle`, so it is the same whether or not a thread computes it meanwhile."""
+        before = self.bridge.slots.read(self.bridge.valuing)
+        fit: Callable[[], Weights] = partial(self._fit, rollout, acting | before)
+        if self.background:
+            thread = ThreadPoolExecutor(1, "stro critic")
+            fit = thread.submit(fit).result
+            thread.shutdown(wait=False)
+        self._pending = before, fit
 
-    def fit(self) -> None:
-        settings, scale = self.settings, self.heads.value_scale.scale
-        rewards = self.replay.facts[: len(self.replay), 0]
-        if not (self.network.weights() * self._in_head).any():
-            scale.fill_(FIRST_SCALE * float(rewards.double().square().mean().sqrt()) or 1.0)
+    def settle(self) -> None:
+        if self._pending:
+            (before, fit), self._pending, slots = self._pending, None, self.bridge.slots
+            edits = slots.changes(before)  # what a callback has set meanwhile stands
+            slots.write(fit() | edits)
+
+    def _fit(self, rollout: Batch, weights: Weights) -> Weights:
+        settings, network = self.settings, self.view.network
+        self.replay.add(rollout)
+        self.view.load(weights)
+        average, rewards = network.weights(), self.replay.facts[: len(self.replay), 0]
+        if not (self.unit and rollout.values.any()):
+            sizes = (float(x.double().square().mean().sqrt()) for x in (FIRST_UNIT * rewards, rollout.values))
+            self.unit = max(sizes) or 1.0
         # A rare large reward must not be thousands of units, or a single step would wreck the network.
-        if (growth := float(rewards.abs().max() / scale) / MAX_REWARD) > 1:
-            self._rescale(growth)
-        average = self.network.weights()
-        measures = _Measures(float(scale), scale.new_zeros(()), scale.new_ones(()))
-        if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
-            self.regression.refresh(self._sample(measures, newest=True).inputs)
-        fitted = average + self.lead
-        for step in range(settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)):
-            fitted = self.regression.step(fitted, partial(self._sample, measures, newest=step == 0))
-            fitted = torch.addcmul(fitted, self._in_bias, measures.level, value=0.5)
-            average.lerp_(fitted, 1 - settings.critic_average)
+        self._rescale(max(float(rewards.abs().max()) / self.unit / MAX_REWARD, 1.0))
+        units = 1 - self._in_head + self._in_head * self.unit
+        average /= units
+        measures = _Measures(average.new_zeros(()), average.new_ones(()))
+        with self.view.in_units(self.unit, self._head):
+            if self.regression.kfac.is_due(self.fits, settings.curvature_interval):
+                network.move(average)
+                self.regression.refresh(self._sample(measures, newest=True).inputs)
+            fitted = average + self.lead
+            for step in range(settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)):
+                fitted = self.regression.step(fitted, self._sample(measures, newest=step == 0))
+                fitted = torch.addcmul(fitted, self._in_bias, measures.level, value=0.5)
+                average.lerp_(fitted, 1 - settings.critic_average)
         self.fits += 1
+        self.lead, average = fitted - average, average * units
         if not average.isfinite().all():
+            self.view.load(weights)
             raise FloatingPointError("The critic's weights are no longer finite. Are some rewards near 1e38?")
-        self.lead = fitted - average
-        self.network.move(average)
-        if measures.unit > 1e-12:
+        network.move(average)
+        if self.unit > 1e-12:
             self._rescale(0.9 + 0.1 * float(measures.size))  # towards the size of the targets
+        return self.view.dump()
 
     def _rescale(self, growth: float) -> None:
-        """Change the unit of the network's output, and let its last layer make up for it."""
-        shrink = 1 - self._in_head + self._in_head / growth
-        self.lead *= shrink
-        self.network.move(self.network.weights() * shrink)
-        self.heads.value_scale.scale *= growth
+        self.lead = self.lead * (1 - self._in_head + self._in_head / growth)
+        self.unit *= growth
 
     def _sample(self, measures: _Measures, newest: bool) -> Sample:
         settings, replay = self.settings, self.replay
@@ -85,32 +112,30 @@ class Critic:
             starts = first + length * self.rng.permutation(available)[:count]
         else:
             starts = self.rng.integers(len(replay), size=count)
-        inputs, facts = replay.segments(torch.from_numpy(starts).to(replay.facts.device), length)
+        observations, facts = replay.segments(torch.from_numpy(starts).to(replay.facts.device), length)
         rewards, is_step, follows = facts.unbind(2)
 
         def errors(outputs: Tensor) -> Tensor:
             values = outputs.view(length + 1, -1)
-            steps = torch.addcmul(rewards / measures.unit - values[:-1], follows, values[1:], value=settings.gamma)
+            steps = torch.addcmul(rewards / self.unit - values[:-1], follows, values[1:], value=settings.gamma)
             total = advantages(steps * is_step, follows == 0, settings.gamma * settings.critic_lambda)
             # The bias alone takes the mean error, which would otherwise swamp the differences between states.
-            measures.level = total.sum() / is_step.sum().clamp(min=1)
+            measures.level = total.sum() / is_step.sum().clamp(min=1) * bool(self.bridge.bias_slope)
             if newest:
                 measures.size = (values[:-1] + total).square().mean().sqrt()
             padded = torch.zeros_like(values)
             torch.addcmul(total, is_step, measures.level, value=-1, out=padded[:-1])
             return padded.view(-1, 1)
 
-        return Sample(inputs, errors)
+        return Sample(self.view.inputs(observations), errors)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "lead": self.lead,
-            "fits": self.fits,
-            "replay": vars(self.replay),
-            "kfac": self.regression.kfac.state_dict(),
-        }
+        self.settle()
+        kfac = self.regression.kfac.state_dict()
+        return {"lead": self.lead, "unit": self.unit, "fits": self.fits, "replay": vars(self.replay), "kfac": kfac}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.lead, self.fits = state["lead"], state["fits"]
-        vars(self.replay).update({key: state["replay"][key] for key in vars(self.replay)})
+        self.lead, self.unit, self.fits = state["lead"], state["unit"], state["fits"]
+        if state["replay"]["capacity"] == self.replay.capacity:
+            vars(self.replay).update({key: state["replay"][key] for key in vars(self.replay)})
         self.regression.kfac.load_state_dict(state["kfac"])

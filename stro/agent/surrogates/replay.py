@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stro.agent.collection.batch import Batch
+from stro.agent.collection.batch import Rollout
 from stro.trust_region.network import Inputs, each
 
 
@@ -25,7 +25,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self.written, len(self.facts))
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Rollout) -> None:
         (n_steps, n_envs), device = batch.rewards.shape, batch.rewards.device
         steps, edges = torch.arange(n_steps * n_envs, device=device), batch.edge_rows
         place = 2 * (steps % n_envs * n_steps + steps // n_envs)

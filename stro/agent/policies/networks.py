@@ -1,17 +1,18 @@
 """SB3's actor-critic policy with STRO's defaults, and with normalisation inside it."""
 
+from inspect import signature
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from stro.agent.layers import Normalizer, QuickTanh, Rescale, SmallCnn, SmallCombined
-from stro.settings.schemas import MLP_WIDTHS, Settings
+from stro.agent.policies.layers import Normalizer, QuickTanh, Rescale, SmallCnn, SmallCombined
+from stro.settings.schemas import MLP_WIDTHS, Settings, StroSettings
 
 # Extractors that are known not to read meaning, such as an index or a mask, into an observation's exact values.
 PLAIN_EXTRACTORS = (FlattenExtractor, CombinedExtractor, SmallCombined)
@@ -32,14 +33,35 @@ def action_frame(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return np.where(informative, low + half, np.clip(0, low, high)), np.where(informative, half, 1.0)
 
 
-def equip(policy: ActorCriticPolicy, normalize: bool) -> None:
-    """Give a policy its observation statistics and value scale. They are buffers, so they travel with its weights."""
-    policy.normalizer = normalizer = Normalizer(policy.observation_space, normalize)
-    if normalizer.keys:
+def add_normalizer(policy: ActorCriticPolicy, enabled: bool, flattened: bool = False) -> None:
+    """Give a policy observation statistics. They are buffers, so they travel with its weights.
+
+    Where the features are only the `flattened` observation, programs feed it straight to the hidden layers, so
+    that is where it is standardised.
+    """
+    policy.normalizer = normalizer = Normalizer(policy.observation_space, enabled)
+    if normalizer.keys and flattened:
+        for layers in (policy.mlp_extractor.policy_net, policy.mlp_extractor.value_net):
+            layers.register_forward_pre_hook(normalizer.before_layers)
+    elif normalizer.keys:
         for extractor in {policy.pi_features_extractor, policy.vf_features_extractor}:
             extractor.register_forward_pre_hook(normalizer.before_extractor)
-    policy.value_scale = value_scale = Rescale(torch.zeros(1), torch.ones(1))
-    policy.value_net.register_forward_hook(value_scale.after_layer)
+
+
+def structure(policy: Any) -> list[Any]:
+    """All that decides what a policy computes, but for its weights: layers, hooks, and methods set on an instance."""
+    parts = [*policy.named_modules(), ("", getattr(policy, "action_dist", policy))]
+    hooks = ("_forward_pre_hooks", "_forward_hooks", "_backward_hooks", "_buffers")
+    return [
+        (
+            name,
+            type(part),
+            [len(vars(part).get(kind, ())) for kind in hooks],
+            [key for key, value in vars(part).get("_parameters", {}).items() if value is not None],
+            [key for key, value in vars(part).items() if callable(value)],
+        )
+        for name, part in parts
+    ]
 
 
 class MlpPolicy(ActorCriticPolicy):
@@ -72,7 +94,7 @@ class MlpPolicy(ActorCriticPolicy):
         kwargs.setdefault("log_std_init", LOG_STD_SDE if kwargs.get("use_sde") else LOG_STD)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
         self.normalize = extractor in PLAIN_EXTRACTORS if normalize is None else normalize
-        equip(self, self.normalize)
+        add_normalizer(self, self.normalize, flattened=extractor is FlattenExtractor)
         self.relu_critic = own_activation if relu_critic is None else relu_critic
         if self.relu_critic:
             for i in range(1, len(self.mlp_extractor.value_net), 2):
@@ -84,6 +106,7 @@ class MlpPolicy(ActorCriticPolicy):
             self.action_net.register_forward_hook(self.action_scale.after_layer)
             if own_noise:
                 self.log_std.data += half.log() if self.log_std.shape[-1] == len(half) else half.log().mean()
+        self.built_as = structure(self)
 
     def _start_blank(self) -> None:
         """Begin with actions and values that hardly depend on the observation."""
@@ -118,6 +141,10 @@ class MultiInputPolicy(MlpPolicy):
 
 
 POLICIES: dict[str, Any] = {policy.__name__: policy for policy in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
+# SB3's own classes are what its programs mean by these names.
+SB3_POLICIES: dict[Any, str] = dict(
+    zip((ActorCriticPolicy, ActorCriticCnnPolicy, MultiInputActorCriticPolicy), POLICIES, strict=True)
+)
 
 
 def policy_name(space: spaces.Space, images: bool) -> str:
@@ -140,3 +167,29 @@ def policy_arguments(settings: Settings, name: str) -> dict[str, Any]:
     if settings.log_std_init is not None:
         arguments["log_std_init"] = settings.log_std_init
     return arguments
+
+
+def build_policy(
+    kind: Any,
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    lr_schedule: Schedule,
+    settings: StroSettings,
+    given: dict[str, Any],
+) -> Any:
+    """A class of the user's gets only the arguments that PPO would give it, and a normaliser only on request."""
+    own = issubclass(kind, MlpPolicy)
+    defaults = policy_arguments(settings, kind.__name__) | {"normalize": settings.normalize} if own else {}
+    policy = kind(observation_space, action_space, lr_schedule, **{"use_sde": settings.use_sde} | defaults | given)
+    if settings.normalize and not own:
+        add_normalizer(policy, enabled=True)
+    return policy
+
+
+def rebuilding_arguments(policy: Any) -> dict[str, Any]:
+    """The `policy_kwargs` of a policy that the program made itself, as far as its class takes them."""
+    known = policy._get_constructor_parameters() | {"share_features_extractor": policy.share_features_extractor}
+    parameters = signature(type(policy)).parameters
+    takes_any = any(part.kind is part.VAR_KEYWORD for part in parameters.values())
+    supplied = ("observation_space", "action_space", "lr_schedule")
+    return {key: value for key, value in known.items() if key not in supplied and (takes_any or key in parameters)}

@@ -1,9 +1,8 @@
 """The modules that STRO adds to SB3's policies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -28,13 +27,6 @@ class QuickTanh(nn.Tanh):
 
     def forward(self, input: Tensor) -> Tensor:
         return (input * 2).sigmoid_().mul(2).sub_(1)
-
-
-_ZERO = np.float32(0)
-NUMPY_ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
-    QuickTanh: np.tanh,
-    nn.ReLU: lambda x: np.maximum(x, _ZERO),
-}
 
 
 class Moments(nn.Module):
@@ -87,13 +79,18 @@ class Normalizer(nn.Module):
             return observations | {key: moments(observations[key]) for key, moments in self.by_key().items()}
         return self.moments[0](observations)
 
+    def before_layers(self, _: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        """The same for a single array that has been flattened."""
+        moments: Any = self.moments[0]
+        return moments(arguments[0].reshape(-1, *moments.mean.shape)).flatten(1)
+
     def absorb(self, observations: Inputs, fraction: float = 1.0) -> None:
         for key, moments in self.by_key().items():
             moments.absorb(observations[key] if isinstance(observations, dict) else observations, fraction)
 
 
 class Rescale(nn.Module):
-    """shift + scale·output of a layer, so that its weights stay near 1 whatever the units of rewards or actions."""
+    """shift + scale·output of a layer, so that its weights stay near 1 whatever the units of the actions."""
 
     shift: Tensor
     scale: Tensor

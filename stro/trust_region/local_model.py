@@ -34,7 +34,7 @@ class BoundsTerm:
 
 
 @dataclass
-class Surrogate:
+class LocalModel:
     """L = mean(π/π_k · advantage) + ent_coef·entropy, less the `bounds` and `value` terms.
 
     `reference` holds the incumbent's outputs. `advantages` are centred and scaled, and carry the importance
@@ -49,6 +49,8 @@ class Surrogate:
     ent_coef: float = 0.0
     value: ValueTerm | None = None
     bounds: BoundsTerm | None = None
+    unit: float = 1.0  # the reward that an advantage of 1 stands for
+    newest: slice = field(default_factory=lambda: ALL)  # the rows that a free log-std learns from
     reference_log_prob: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -57,7 +59,7 @@ class Surrogate:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def subset(self, rows: Rows) -> "Surrogate":
+    def subset(self, rows: Rows) -> "LocalModel":
         return replace(
             self,
             inputs=take(self.inputs, rows),

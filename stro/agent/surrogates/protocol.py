@@ -1,0 +1,51 @@
+"""What the iteration asks of an estimate of the objective, and of the critic behind it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from stro.agent.collection.batch import Batch
+from stro.agent.policies.tensors import Weights
+from stro.trust_region.estimators import Gain
+from stro.trust_region.local_model import LocalModel
+from stro.trust_region.subproblem import Step
+
+
+@dataclass(frozen=True)
+class Incumbent:
+    """The accepted policy, with its own rollout and then those of the trials rejected since, all as it sees them."""
+
+    weights: Weights
+    batches: tuple[Batch, ...] = ()
+
+
+class Surrogate(ABC):
+    @abstractmethod
+    def seen_by(self, weights: Weights, rollout: Batch) -> Batch:
+        """The rollout as the policy with these weights sees it."""
+
+    @abstractmethod
+    def measure(self, seen: Batch, incumbent: Incumbent) -> Gain:
+        """A trial's actual gain, from its rollout as the incumbent sees it."""
+
+    @abstractmethod
+    def learn(self, rollout: Batch, weights: Weights) -> None:
+        """Begin to fit the critic. `weights` give the observation statistics."""
+
+    @abstractmethod
+    def at(self, incumbent: Incumbent, progress: float) -> LocalModel:
+        """The objective L near the incumbent."""
+
+    @abstractmethod
+    def after(self, step: Step, model: LocalModel, weights: Weights) -> Weights:
+        """Hear what the subproblem did, and return the trial's weights."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Finish the critic's fit, and give the policy its result."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...

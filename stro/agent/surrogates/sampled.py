@@ -1,0 +1,118 @@
+"""The sampled surrogate: importance weights on the advantages of the incumbent's last rollouts."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from stro.agent.collection.batch import Batch, appraise
+from stro.agent.policies.bridge import Bridge
+from stro.agent.policies.networks import action_frame
+from stro.agent.policies.tensors import Weights
+from stro.agent.surrogates.critic import Critic
+from stro.agent.surrogates.protocol import Incumbent, Surrogate
+from stro.agent.surrogates.shared_value import SharedValue
+from stro.settings.schemas import StroSettings
+from stro.trust_region.estimators import Gain, episode_gain, paired_gain, whole_episodes
+from stro.trust_region.exploration import Walk, entropy_share, random_preference
+from stro.trust_region.families import Bernoulli, Categorical, Gaussian
+from stro.trust_region.local_model import BoundsTerm, LocalModel
+from stro.trust_region.network import join
+from stro.trust_region.subproblem import Step
+
+MAX_WEIGHT = 2.0
+
+
+class SampledSurrogate(Surrogate):
+    """With `background`, the critic is fitted on a thread of its own. `rngs` are for the critic and for exploration."""
+
+    def __init__(self, bridge: Bridge, settings: StroSettings, rngs: list[np.random.Generator], background: bool):
+        self.bridge, self.settings, self.rng = bridge, settings, rngs[1]
+        view = bridge.critic_view() if bridge.valuing else None
+        self.critic = view and Critic(bridge, view, settings, rngs[0], background)
+        self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
+        if isinstance(space := bridge.policy.action_space, spaces.Box):
+            parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
+            self._range = [torch.tensor(part, dtype=torch.float32, device=bridge.device) for part in parts]
+
+    def seen_by(self, weights: Weights, rollout: Batch) -> Batch:
+        outputs = self.bridge.outputs_under(weights, rollout.observations)
+        return appraise(rollout, outputs, self.bridge, self.settings, revalue=self.bridge.shared)
+
+    def measure(self, seen: Batch, incumbent: Incumbent) -> Gain:
+        if self.settings.estimator == "episodes":
+            before, after = (whole_episodes(b.rewards, b.done, b.starts) for b in (incumbent.batches[0], seen))
+            if len(before) and len(after):
+                return episode_gain(before, after)
+        return paired_gain(seen.weights, seen.advantages)
+
+    def learn(self, rollout: Batch, weights: Weights) -> None:
+        self._fresh = rollout.values
+        if self.critic:
+            self.critic.learn(rollout, weights)
+
+    def at(self, incumbent: Incumbent, progress: float) -> LocalModel:
+        bridge, settings, family = self.bridge, self.settings, self.bridge.family
+        pool = [
+            # A critic with weights of its own has learnt since the earlier rollouts of a streak.
+            batch if batch.values is self._fresh or bridge.shared else appraise(batch, batch.outputs, bridge, settings)
+            for batch in incumbent.batches
+        ]
+        actions, reference = join([b.actions for b in pool]), join([b.outputs for b in pool])
+        raw_weights, advantages = (
+            join([b.weights for b in pool]).flatten(),
+            join([b.advantages for b in pool]).flatten(),
+        )
+        weights = raw_weights.clamp(max=MAX_WEIGHT)
+        weights /= weights.mean()
+        centred = advantages - (weights * advantages).mean()
+        spread, value = float(centred.std()) + 1e-12, None
+        if bridge.shared:
+            values = join([b.values for b in pool]).flatten()
+            value = self.shared_value.term(values, advantages, raw_weights, pool[-1].rewards, settings.value_radius)
+            spread = value.spread
+        signal, ent_coef = weights * centred / spread, settings.ent_coef
+        if settings.entropy_floor and isinstance(family, Categorical | Bernoulli):
+            share = entropy_share(family, reference)
+            ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
+            self.walk.update(share, pool[-1].rewards)
+            if self.walk.wandering:
+                preference = random_preference(family, reference, actions, self.rng)
+                signal = weights * (preference - (weights * preference).mean())
+        inputs, newest = join([b.observations for b in pool]), slice(-len(pool[-1].actions), None)
+        bounds = self._bounds(reference)
+        return LocalModel(family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest)
+
+    def _bounds(self, reference: Tensor) -> BoundsTerm | None:
+        family = self.bridge.family
+        if not (isinstance(family, Gaussian) and self.settings.bounds_pull) or self.bridge.policy.squash_output:
+            return None
+        low, high, half = self._range
+        mean, log_std = family.split(reference)
+        if ((low <= mean) & (mean <= high)).all():
+            return None
+        return BoundsTerm(low, high, self.settings.bounds_pull / (half * log_std.mean(0).exp()))
+
+    def after(self, step: Step, model: LocalModel, weights: Weights) -> Weights:
+        self.walk.stalled = not step.inner_steps
+        return self.shared_value.after(step, model.value, weights) if model.value else weights
+
+    def settle(self) -> None:
+        if self.critic:
+            self.critic.settle()
+
+    def state_dict(self) -> dict[str, Any]:
+        value = self.shared_value
+        return {
+            "shared_value": [value.spread, value.largest_reward, value.weight],
+            "walk": [self.walk.stalled, self.walk.wandering],
+            "critic": self.critic and self.critic.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        value, self.walk = self.shared_value, Walk(*state["walk"])
+        value.spread, value.largest_reward, value.weight = state["shared_value"]
+        if self.critic:
+            self.critic.load_state_dict(state["critic"])
