@@ -33,7 +33,7 @@ def transport_images(
 class GridCosts:
     """Squared distances between the pixels of a grid, numbered row by row."""
 
-    unit = 1.0
+    unit = finest = 1.0
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.height, self.width = shape
@@ -52,6 +52,9 @@ class GridCosts:
         return Cheapest(value.ravel(), np.ravel_multi_index((y, x), (self.height, self.width), mode="clip"))
 
     for_targets = for_sources
+
+    def strands_mass(self, u: Array, v: Array, p: Array, q: Array) -> bool:
+        return False
 
 
 def _lower_envelope(f: Array) -> tuple[Array, np.ndarray]:

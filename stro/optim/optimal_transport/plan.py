@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from stro.optim.result import Array
 
-_NEGLIGIBLE = 1e-30  # of the total mass
-_ROUNDING = 1e-14  # of one node's mass
+_NEGLIGIBLE = 1e-100  # of the total mass
+SLACK = 1e-12  # the share of its own mass by which a node of a feasible plan may be out
 
 
 class Plan(NamedTuple):
@@ -21,6 +21,11 @@ class Plan(NamedTuple):
     def support(self) -> "Plan":
         used = self.flow > 0
         return Plan(self.rows[used], self.columns[used], self.flow[used])
+
+    def meets(self, u: Array, v: Array) -> bool:
+        """Whether every node, however light, sends or receives its own mass."""
+        sides = (self.rows, u), (self.columns, v)
+        return all((abs(_missing(nodes, self.flow, mass)) <= SLACK * mass).all() for nodes, mass in sides)
 
 
 def normalised(masses: ArrayLike, name: str, ndim: int) -> tuple[Array, float]:
@@ -48,13 +53,17 @@ def rounded(plan: Plan, u: Array, v: Array) -> Plan:
     sides = (rows, u), (columns, v)
     for nodes, mass in sides:
         flow = flow * (mass[nodes] / np.maximum(np.bincount(nodes, flow, len(mass)), mass)[nodes])
-    supply, demand = (np.cumsum(_missing(nodes, flow, mass)) for nodes, mass in sides)
+    missing = [_missing(nodes, flow, mass).clip(min=0) for nodes, mass in sides]
+    # The least go first, or they would vanish in the running sums.
+    sources, targets = map(np.argsort, missing)
+    supply, demand = np.cumsum(missing[0][sources]), np.cumsum(missing[1][targets])
+    if min(supply[-1], demand[-1]) > 0:  # the totals differ by rounding, which no one node should bear
+        demand *= supply[-1] / demand[-1]
     ends = np.sort(np.concatenate([supply, demand]))
     ends = ends[ends <= min(supply[-1], demand[-1])]
-    extra = np.searchsorted(supply, ends), np.searchsorted(demand, ends), np.diff(ends, prepend=0.0)
+    extra = sources[np.searchsorted(supply, ends)], targets[np.searchsorted(demand, ends)], np.diff(ends, prepend=0.0)
     return Plan(*map(np.concatenate, zip((rows, columns, flow), extra, strict=True))).support()
 
 
 def _missing(nodes: np.ndarray, flow: Array, mass: Array) -> Array:
-    missing = mass - np.bincount(nodes, flow, len(mass))
-    return np.where(missing > _ROUNDING * mass, missing, 0.0)
+    return mass - np.bincount(nodes, flow, len(mass))

@@ -27,11 +27,18 @@ class Costs(Protocol):
     def unit(self) -> float:
         """The typical difference in cost between a node's cheapest arcs."""
 
+    @property
+    def finest(self) -> float:
+        """The smallest of those arcs' costs, other than zero."""
+
     def of(self, rows: np.ndarray, columns: np.ndarray) -> Array: ...
 
     def for_sources(self, q: Array) -> Cheapest: ...
 
     def for_targets(self, p: Array) -> Cheapest: ...
+
+    def strands_mass(self, u: Array, v: Array, p: Array, q: Array) -> bool:
+        """Whether the potentials point to nodes whose mass the forbidden arcs leave no room for."""
 
 
 class Search:
@@ -46,34 +53,50 @@ class Search:
         self.plan, self.p, self.q, self.sigma = plan, p, q, sigma
         self.steps, self.multiplier = 0, RULE.initial
         # While the arcs at hand offer only a very dear route, its true cost would throw the potentials far off.
-        self._cap = 100 * costs.unit
+        self._cap, self._growth, self._capped_flow = 100 * costs.unit, 1.0, 0.0
         self.upper, self.lower = math.inf, -math.inf
-        self._raise_lower(costs.for_sources(np.zeros_like(v)).value, np.zeros_like(v))  # settles an optimum of 0
+        self._best_plan = Plan(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+        zeros = np.zeros_like(v)
+        self._raise_lower(costs.for_sources(where_mass(zeros, v)).value, zeros)  # settles an optimum of 0
         self._price()
 
     def solve(self, tol: float, max_iter: int, total: float = 1.0) -> Result[sparse.csr_array]:
         """Iterate until the relative gap is `tol`. The plan and objective are for a mass of `total`."""
-        gaps, accuracy = [self._gap(self.upper)], _ACCURACY
-        while gaps[-1] > tol and self.steps < max_iter and (len(gaps) <= _PATIENCE or gaps[-1] < gaps[-_PATIENCE] / 2):
+        gaps, accuracy = [self._gap(self._best_plan)], _ACCURACY
+        estimates: list[float] = []
+        while (status := self._verdict(gaps[-1] <= tol, max_iter, estimates)) is None:
             # Once only the marginals keep the gap open, one exact step closes it.
-            nearly = abs(self._gap(self._terms(self.plan).sum())) <= tol
+            nearly = self._gap(self.plan.support()) <= tol
             self.advance(0.0 if nearly else accuracy, max_iter - self.steps)
-            gaps.append(self._gap(self.upper))
+            gaps.append(self._gap(self._best_plan))
+            if self._capped_flow:
+                estimates.clear()
+            estimates.append(min([self._estimate(), *estimates[-1:]]))
             # The errors of inexact steps can keep each other going, and then the gap stays put.
-            accuracy = accuracy / 4 if gaps[-1] > 0.9 * gaps[-2] else min(2 * accuracy, _ACCURACY)
-        stopped = Status.ITERATION_LIMIT if self.steps == max_iter else Status.STALLED
+            stuck = len(estimates) > 1 and estimates[-1] > 0.9 * estimates[-2]
+            accuracy = accuracy / 4 if stuck else min(2 * accuracy, _ACCURACY)
 
-        p = self.costs.for_sources(_where_mass(self._best_q, self.v)).value
+        p = self.costs.for_sources(where_mass(self._best_q, self.v)).value
         rows, columns, flow = self._best_plan
         return Result(
             x=sparse.csr_array((total * flow, (rows, columns)), shape=(len(self.u), len(self.v))),
             objective=total * self.upper,
-            status=Status.CONVERGED if gaps[-1] <= tol else stopped,
+            status=status,
             iterations=self.steps,
-            residual=max(gaps[-1], 0.0),
+            residual=gaps[-1],
             dual=np.concatenate([p, self.costs.for_targets(p).value]),
             history=tuple(gaps),
         )
+
+    def _verdict(self, converged: bool, max_iter: int, estimates: list[float]) -> Status | None:
+        if converged:
+            return Status.CONVERGED
+        if self.upper == math.inf and self.costs.strands_mass(self.u, self.v, self.p, self.q):
+            return Status.INFEASIBLE
+        if self.steps == max_iter:
+            return Status.ITERATION_LIMIT
+        stalled = len(estimates) > _PATIENCE and estimates[-1] >= estimates[-_PATIENCE] / 2
+        return Status.STALLED if stalled or self._cap > 1e305 else None
 
     def advance(self, accuracy: float = _ACCURACY, max_steps: int = _STEPS_PER_ROUND) -> None:
         """One round: a proximal step on the working set, then new prices and bounds."""
@@ -86,32 +109,54 @@ class Search:
         self.p = self.p + change[: len(self.u)] / self.sigma
         self.q = self.q + change[len(self.u) :] / self.sigma
         self.steps += steps
-        if self.plan.flow[reduced > self._cap].any():
-            self._cap *= 3
+        self._adapt_cap(float(self.plan.flow[reduced > self._cap].sum()))
         if steps < _STEPS_PER_ROUND / 2:  # a longer proximal step gains more, but is harder for Newton
             self.sigma = min(3 * self.sigma, 1e9 / self.costs.unit)
         elif steps == _STEPS_PER_ROUND:
             self.sigma /= 3
         self._price()
 
+    def _adapt_cap(self, capped_flow: float) -> None:
+        """Raise the cap while arcs above it are used, and ever faster while that drives no flow off them."""
+        stuck = capped_flow > 0.9 * self._capped_flow > 0
+        self._growth, self._capped_flow = min(2 * self._growth, 1e3) if stuck else 1.0, capped_flow
+        if capped_flow:
+            self._cap *= 3 * self._growth
+        if stuck:  # σ·cap must not grow with it, or Newton fails
+            self.sigma /= 9 * self._growth
+
     def _price(self) -> None:
-        self.sources = self.costs.for_sources(_where_mass(self.q, self.v))
-        self.targets = self.costs.for_targets(_where_mass(self.p, self.u))
+        self.sources = self.costs.for_sources(where_mass(self.q, self.v))
+        self.targets = self.costs.for_targets(where_mass(self.p, self.u))
         self._raise_lower(self.sources.value, self.q)
         self._raise_lower(self.p, self.targets.value)
 
-        self._feasible = rounded(self.plan.support(), self.u, self.v)
-        terms = self._terms(self._feasible)
-        if terms.sum() < self.upper:
-            self.upper, self._best_plan = float(terms.sum()), self._feasible
-            self._gap_scale = max(abs(self.upper), 1e-5 * float(self.costs.unit + abs(terms).sum()))
+        # Rounding is blind to costs, so a plan that needs none is better off without it.
+        plan = self.plan.support()
+        self._feasible = rounded(plan, self.u, self.v)
+        for candidate in plan, self._feasible:
+            if (cost := float(self._terms(candidate).sum())) < self.upper and candidate.meets(self.u, self.v):
+                self.upper, self._best_plan = cost, candidate
 
     def _raise_lower(self, p: Array, q: Array) -> None:
-        if (value := float(self.u @ p + self.v @ q)) > self.lower:
+        rounding = np.finfo(float).eps * (self.u @ abs(p) + self.v @ abs(q))
+        if (value := float(self.u @ p + self.v @ q - rounding)) > self.lower:
             self.lower, self._best_q = value, q
 
-    def _gap(self, cost: float) -> float:
-        return (cost - self.lower) / self._gap_scale
+    def _gap(self, plan: Plan) -> float:
+        """The distance of the plan's cost from the lower bound, relative to that cost."""
+        terms = self._terms(plan)
+        cost = float(terms.sum())
+        if not len(terms) or cost == math.inf:
+            return math.inf
+        scale = max(abs(cost), 1e-5 * float(self.costs.finest + abs(terms).sum()))
+        return abs(cost - self.lower) / (scale or self.costs.unit)
+
+    def _estimate(self) -> float:
+        """The absolute gap with reduced costs capped, which shows progress while rounding uses forbidden arcs."""
+        rows, columns, flow = self._feasible
+        capped = np.minimum(self.costs.of(rows, columns), self.p[rows] + self.q[columns] + self._cap)
+        return float(capped @ flow) - self.lower
 
     def _terms(self, plan: Plan) -> Array:
         return self.costs.of(plan.rows, plan.columns) * plan.flow
@@ -142,6 +187,6 @@ class Search:
         return Plan(arcs // n, arcs % n, flow)
 
 
-def _where_mass(potentials: Array, mass: Array) -> Array:
+def where_mass(potentials: Array, mass: Array) -> Array:
     """A node without mass constrains nothing."""
     return np.where(mass > 0, potentials, -np.inf)

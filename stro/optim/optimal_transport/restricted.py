@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import cg, splu
 
 from stro.optim.newton import NewtonRule, SemiSmoothNewton
-from stro.optim.optimal_transport.plan import Plan
+from stro.optim.optimal_transport.plan import SLACK, Plan
 from stro.optim.proximal import project_nonnegative
 from stro.optim.result import Array
 
@@ -61,7 +61,9 @@ class ProximalStep:
             steps += 1
             flow = self.weights * project_nonnegative(newton.point.level)
             distance = np.sqrt((flow - self.centre.flow) ** 2 @ (1 / self.weights))
-            if steps == max_steps or norm(newton.point.residual) <= max(accuracy * distance, 3e-15):
+            residual = newton.point.residual
+            exact = (abs(residual) <= SLACK / 30 * self.root).all()
+            if steps == max_steps or exact or norm(residual) <= accuracy * distance:
                 return Outcome(self.centre._replace(flow=flow), newton.point.z / self.root, steps, newton.multiplier)
 
     def _marginals(self, arcs: np.ndarray, flow: Array) -> np.ndarray:
@@ -97,7 +99,8 @@ class ProximalStep:
         """Go about as far as the convex function falls, by Newton's method on its slope."""
         d = trial.z - point.z
         first_slope, slope = point.residual @ d, trial.residual @ d
-        if slope <= 0.1 * abs(first_slope):
+        # Rounding in the heavy nodes' sums must not hold the light ones back.
+        if slope <= 0.1 * abs(first_slope) + 1e-15 * (self.root @ abs(d)):
             return trial
         arcs = np.flatnonzero((point.level > 0) | (trial.level > 0))
         level, e = point.level[arcs], d / self.root

@@ -11,7 +11,7 @@ def certified_gap(result, u, v, cost):
     """The relative gap, once the plan and the potentials are both seen to be feasible."""
     plan, (p, q) = result.x.toarray(), np.split(result.dual, [len(u)])
     assert plan.min() >= 0
-    np.testing.assert_allclose(np.r_[plan.sum(axis=1), plan.sum(axis=0)], np.r_[u, v], rtol=0, atol=1e-13 * u.sum())
+    np.testing.assert_allclose(np.r_[plan.sum(axis=1), plan.sum(axis=0)], np.r_[u, v], rtol=2e-12)
     assert (cost - p[:, None] - q).min() >= -1e-14 * abs(cost).max()
     assert result.objective == pytest.approx(np.vdot(cost, plan), rel=1e-12)
     return (result.objective - u @ p - v @ q) / abs(result.objective)
@@ -63,7 +63,8 @@ def test_a_run_cut_short_is_no_success_but_its_bounds_hold(max_iter):
         ([0], [0], [[1]], "u has no mass"),
         ([[1]], [1], [[1]], "u must be a 1-D array"),
         ([1, 1], [2], np.ones((1, 2)), r"cost must have shape .* \(2, 1\)"),
-        ([1], [1], [[np.inf]], "cost contains NaN or infinity"),
+        ([1], [1], [[-np.inf]], "cost contains NaN or -inf"),
+        ([1], [1], [[np.nan]], "cost contains NaN or -inf"),
     ],
 )
 def test_bad_input_is_refused_with_the_cause(u, v, cost, cause):
