@@ -46,7 +46,7 @@ class RunInfo(BaseModel):
     checkpoint_seconds: float = 0.0
     # Steps at which a resumed run had to begin new episodes.
     fresh_episodes_at: list[int] = []
-    # Of a run that is done: whether it ended before any update was made and kept. Format 1 does not say.
+    # Of a run that is done: whether it ended before any update was made and kept. Older runs do not say.
     untrained: bool | None = None
     error: str | None = None
 

@@ -81,6 +81,9 @@ def _restore(folder: RunFolder, config: RunConfig, trainee: Trainee) -> tuple[di
             raise InputError(
                 f"{folder.config_file} has {key}: {now[key]}, but the run has used {then[key]}. Put it back."
             )
+        # Model files hold these, and may be written before `learn` sets them.
+        trainee.model._total_timesteps = trainee.budget
+        trainee.model._update_current_progress_remaining(min(state["steps"], trainee.budget), trainee.budget)
         return state["recorder"], restore_training_state(trainee.model, state)
 
 
@@ -120,7 +123,7 @@ def _check_log(log: Log, folder: RunFolder, config: RunConfig, trainee: Trainee,
 
 
 def _looks_whole(log: Log, folder: RunFolder, config: RunConfig, trainee: Trainee, saved: dict[str, Any]) -> bool:
-    """A checkpoint of format 1 has no count of rows, but it knows how each log ended."""
+    """An older checkpoint has no count of rows, but it knows how each log ended."""
     if log.path == folder.evaluations:
         return not saved["evaluated_at"] or saved["evaluated_at"] in log.steps
     if log.path == folder.updates:  # PPO counts each epoch as an update
