@@ -21,7 +21,7 @@ from stro.runs.sheet import TEXT, Sheet
 EPISODE_COLUMNS = ("step", "return", "length", "seconds")
 EVALUATION_COLUMNS = ("step", "mean", "std", "capped")
 # The column and values that mark a row of updates.csv as leaving the policy as it was.
-VAIN_UPDATES = {"stro": ("verdict", ["initial", "rejected"]), "trpo": ("is_line_search_success", ["0"])}
+VAIN_UPDATES = {"stro": ("verdict", ["initial", "rejected", "skipped"]), "trpo": ("is_line_search_success", ["0"])}
 
 
 class Episodes(NamedTuple):
@@ -43,7 +43,7 @@ def episodes_in(sheet: Sheet) -> Episodes:
 
 
 def require_rows(path: Path, found: int, written: int | None) -> None:
-    """`written` is the count at the last checkpoint, which format 1 did not record."""
+    """`written` is the count at the last checkpoint, which older runs did not record."""
     if written not in (None, found):
         state = f"has {found:,} rows up to the last checkpoint" if path.exists() else "is missing"
         raise InputError(f"{path} {state}, and the run wrote {written:,} rows there. Restore it.")
@@ -65,7 +65,7 @@ def is_untrained(folder: RunFolder, algo: str) -> bool:
     if algo not in VAIN_UPDATES:
         return not Sheet(folder.updates, ["step"]).rows
     column, vain = VAIN_UPDATES[algo]
-    return all(cell.strip() in vain for cell in Sheet(folder.updates, [column]).read({column: object})[column])
+    return all(cell in vain for cell in Sheet(folder.updates, [column]).read({column: object})[column])
 
 
 class Log:

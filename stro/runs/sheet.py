@@ -78,7 +78,7 @@ class Sheet:
         return next(csv.reader([row], delimiter=self.delimiter, skipinitialspace=True), [])
 
     def read(self, kinds: Mapping[str, Any]) -> np.ndarray:
-        """The named columns of `rows`, as a structured array."""
+        """The named columns of `rows`, as a structured array. A column of kind `object` holds words, in lower case."""
         dtype = np.dtype(list(kinds.items()))
         if not self.rows:
             return np.empty(0, dtype)
@@ -89,6 +89,8 @@ class Sheet:
             table = np.loadtxt(rows, dtype, None, self.delimiter, quotechar='"', usecols=places, ndmin=1)
         except ValueError as error:
             raise InputError(f"{self.path} is damaged: {error}") from None
+        for name in (name for name, kind in kinds.items() if kind is object):
+            table[name] = [word.strip(' "').lower() for word in table[name]]
         if "step" in kinds and (odd := table["step"][np.round(table["step"]) != table["step"]]).size:
             raise InputError(f"{self.path} has the step {odd[0]}. Write whole numbers, without separators.")
         return table

@@ -5,6 +5,7 @@ import shutil
 import matplotlib
 import pytest
 
+from stro.agent.update import Verdict
 from stro.errors import InputError
 from stro.studies import (
     FIGURES,
@@ -107,13 +108,24 @@ def test_the_report_comes_from_the_summary_alone_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "untrained"), [([], True), (["initial", "rejected"], True), (["initial", "accepted"], False)]
+    ("verdicts", "untrained"),
+    [([], True), (["initial", " Rejected", "skipped"], True), (["initial", "accepted"], False)],
 )
 def test_an_untrained_run_of_format_1_is_named(verdicts, untrained, tmp_path):
     study = write_study(tmp_path, {("A-v0", "STRO"): [1]}, updates=[(10, 0.1, 1, verdict) for verdict in verdicts])
     run = study.run(study.read_manifest().runs[0])
     run.write_info(run.read_info().model_copy(update={"untrained": None}))
     assert caveats(summarise(tmp_path))[0].startswith("STRO on A-v0 is untrained in 1 of 1 runs") == untrained
+
+
+def test_verdicts_count_however_they_are_typed_and_an_unknown_one_is_named(tmp_path):
+    def summary(name, verdicts):
+        write_study(tmp_path / name, {("A-v0", "STRO"): [1]}, updates=[(10, 0.1, 1, each) for each in verdicts])
+        return summarise(tmp_path / name).cells[0].runs[0]
+
+    typed = summary("typed", [*Verdict, " accepted ", "Forced"]).trust_region
+    assert [sum(counts) for counts in (typed.accepted, typed.rejected, typed.forced)] == [2, 1, 2]
+    assert "updates.csv has the unknown verdict 'acepted'" in summary("typo", ["acepted"]).error
 
 
 def test_a_new_report_loses_neither_edits_nor_the_results_of_deleted_runs(tmp_path, monkeypatch):

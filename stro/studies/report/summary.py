@@ -20,6 +20,7 @@ from stro.studies.report.curves import POINTS, Curve, even_steps, learning_curve
 TRUST_BINS = 40
 FIRST_EPISODES = 10
 TESTED = ("accepted", "rejected", "forced")
+NOT_TESTED = ("initial", "skipped", "untested")
 Rounded = Annotated[float, AfterValidator(lambda value: float(f"{value:.6g}"))]
 Rough = Annotated[float, AfterValidator(lambda value: float(f"{value:.3g}"))]
 
@@ -111,8 +112,10 @@ class Summary(BaseModel):
 
 
 def _trust_region(folder: RunFolder, steps: int) -> TrustRegion | None:
-    kinds = {"radius": float, "ratio": float, "verdict": "U12"}
+    kinds = {"radius": float, "ratio": float, "verdict": object}
     rows = Sheet(folder.updates, ["step", *kinds]).read_in_order(kinds)
+    if unknown := set(rows["verdict"]) - {*TESTED, *NOT_TESTED}:
+        raise InputError(f"{folder.updates} has the unknown verdict {min(unknown)!r}. Put back what the run wrote.")
     rows = rows[np.isin(rows["verdict"], TESTED) & (rows["step"] <= steps)]
     if not rows.size:
         return None
