@@ -12,17 +12,19 @@ SUM_TOLERANCE = 1e-5  # wide enough for probabilities held in float32
 
 @dataclass(frozen=True)
 class FiniteMDP:
-    """Row s·A + a of `transitions` (S·A, S) is P[s, a]; what it lacks of 1 is the chance that the episode ends."""
+    """Row s·A + a of `transitions` (S·A, S) is P[s, a]. With `ending` it sums to 1, but for rounding."""
 
     transitions: sparse.csr_array
     rewards: np.ndarray  # (S, A)
     start: np.ndarray  # (S,)
+    ending: np.ndarray  # (S, A), the chance that the episode ends
 
 
 def from_arrays(transitions: Any, rewards: ArrayLike, start: ArrayLike) -> FiniteMDP:
     rewards = _rewards(rewards)
     states, actions = rewards.shape
-    return FiniteMDP(_distributions(_stacked(transitions, states, actions), actions), rewards, _start(start, states))
+    matrix = _distributions(_stacked(transitions, states, actions), actions)
+    return FiniteMDP(matrix, rewards, _start(start, states), np.zeros_like(rewards))
 
 
 def from_env(env: Any, start: ArrayLike | None) -> FiniteMDP:
@@ -45,7 +47,9 @@ def from_env(env: Any, start: ArrayLike | None) -> FiniteMDP:
     column = np.where(terminated, states, successor)
     with_end = sparse.csr_array((probability, (row, column)), shape=(states * actions, states + 1), dtype=float)
     rewards = np.bincount(row, probability * reward, states * actions).reshape(states, actions)
-    return FiniteMDP(_distributions(with_end, actions)[:, :states], _rewards(rewards), _start(start, states))
+    with_end = _distributions(with_end, actions)
+    ending = with_end[:, states:].toarray().reshape(states, actions)
+    return FiniteMDP(with_end[:, :states], _rewards(rewards), _start(start, states), ending)
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:

@@ -1,7 +1,7 @@
 """STRO without sampling, for a known finite MDP (Zhao, Li and Wen, arXiv 1911.11640). The constants are ours."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from stro.trust_region.ratio import RadiusRule, gain_ratio
 
-from .evaluation import PolicyEvaluator
+from .evaluation import Evaluation, PolicyEvaluator
 from .model import FiniteMDP, from_arrays, from_env
 
 RULE = RadiusRule(accept_ratio=0.01, expand_ratio=0.1, expand=4.0, ease=1.0, shrink=0.25, mu_min=1e-100, mu_max=1e100)
@@ -52,6 +52,8 @@ def solve_tabular(
     """
     if not 0 <= gamma < 1:
         raise ValueError(f"gamma must be at least 0 and below 1, not {gamma}")
+    if gamma > 1 - 1e-15:
+        raise ValueError(f"gamma must be at most 1 - 1e-15, or rounding hides the discount; got {gamma}")
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations}")
     if hasattr(P, "unwrapped") or hasattr(P, "P"):
@@ -64,7 +66,10 @@ def solve_tabular(
         mdp = from_arrays(P, R, start)
     result = _ascend(mdp, float(gamma), max_iterations)
     if not result.converged:
-        message = f"stopped at max_iterations={max_iterations}, up to {result.error_bound:.3g} short of the optimum"
+        cause = (
+            f"max_iterations={max_iterations}" if len(result.objectives) == max_iterations else "the limit of rounding"
+        )
+        message = f"stopped at {cause}, up to {result.error_bound:.3g} short of the optimum"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
 
@@ -91,6 +96,14 @@ def solve_subproblem(
     return trial / trial.sum(axis=1, keepdims=True), moved
 
 
+def _gaps(evaluation: Evaluation) -> np.ndarray:
+    """max_b A(s, b) − A(s, a), but 0 for ties, which rounding would otherwise reshuffle for ever."""
+    advantages, noise = evaluation.advantages, evaluation.noise
+    best = np.arange(len(advantages)), advantages.argmax(axis=1)
+    gaps = advantages[best][:, None] - advantages
+    return np.where(gaps > noise + noise[best][:, None], gaps, 0.0)
+
+
 def _ascend(mdp: FiniteMDP, gamma: float, max_iterations: int) -> TabularResult:
     states, actions = mdp.rewards.shape
     # In units of the largest reward, norms neither overflow nor underflow.
@@ -98,16 +111,17 @@ def _ascend(mdp: FiniteMDP, gamma: float, max_iterations: int) -> TabularResult:
     # The method needs every state visited, or it could stop without having seen a better route. Each step raises
     # the value of every state, so the return from the true start never falls either.
     source = np.maximum(mdp.start, START_FLOOR / states)
-    evaluate = PolicyEvaluator(FiniteMDP(mdp.transitions, mdp.rewards / unit, mdp.start), gamma, source)
+    evaluate = PolicyEvaluator(replace(mdp, rewards=mdp.rewards / unit), gamma, source)
     incumbent = evaluate(np.full((states, actions), 1 / actions))
     objectives, steps, mu = [], [], 0.0
     while True:
+        if not incumbent.is_refined and not _gaps(incumbent)[incumbent.policy > 0].any():
+            incumbent = evaluate.refined(incumbent)
         policy, advantages, visitation = incumbent.policy, incumbent.advantages, incumbent.visitation
         objectives.append(float(unit * (mdp.start @ incumbent.values)))
-        gaps = advantages.max(axis=1, keepdims=True) - advantages
-        gaps[gaps <= 4 * incumbent.value_error] = 0.0  # ties, which rounding would otherwise reshuffle for ever
-        converged = not gaps[policy > 0].any()
-        if converged or len(objectives) >= max_iterations:
+        gaps = _gaps(incumbent)
+        settled = not gaps[policy > 0].any()
+        if settled or len(objectives) >= max_iterations:
             break
 
         gradient_norm = float(np.linalg.norm(visitation[:, None] * advantages))
@@ -127,5 +141,6 @@ def _ascend(mdp: FiniteMDP, gamma: float, max_iterations: int) -> TabularResult:
         mu = RULE.next_mu(mu, ratio)
 
     error_bound = float(unit * (max(advantages.max(), 0.0) / (1 - gamma) + incumbent.value_error))
+    converged = bool(settled and incumbent.is_accurate)
     values = unit * incumbent.values
     return TabularResult(policy, values, objectives[-1], np.array(objectives), error_bound, converged, steps)
