@@ -1,7 +1,10 @@
 """Runs one of the methods until it meets the tolerance, stalls or reaches its limit."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -25,7 +28,13 @@ UNBOUNDED_BELOW = -1e20  # times the size of the first objective
 
 def real_array(name: str, values: ArrayLike) -> Array:
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
+    if array.dtype == object:  # as from a table whose columns differ in type
+        if strangers := {
+            kind for kind in set(map(type, array.flat)) if not issubclass(kind, Real | np.bool_ | Decimal)
+        }:
+            index, entry = next(item for item in np.ndenumerate(array) if type(item[1]) in strangers)
+            raise ValueError(f"{name} must hold real numbers, but {name}{list(index) or ''} is {entry!r}")
+    elif array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers; got dtype {array.dtype}")
     return array.astype(float, copy=False)
 
@@ -58,7 +67,7 @@ def solve(
     """Follow `points` until `measure` is at most `tol`. An estimate from a batch never decides that."""
     check_stopping_rule(tol, max_iter)
     history: list[float] = []
-    lowest = smallest = np.inf
+    lowest = smallest = flattest = np.inf
     status, improved = Status.ITERATION_LIMIT, 0
     for iteration, point in enumerate(points):
         if point.sampled:
@@ -68,8 +77,9 @@ def solve(
         if not history:
             floor = UNBOUNDED_BELOW * max(1.0, abs(point.objective))
         history.append(residual := measure(point))
-        if point.objective < lowest - point.rounding or residual < smallest:
+        if point.objective < lowest - point.rounding or residual < smallest or point.stationarity < flattest / 2:
             lowest, smallest, improved = min(lowest, point.objective), min(smallest, residual), iteration
+            flattest = min(flattest, point.stationarity)
 
         if residual <= tol and point.objective < np.inf:
             status = Status.CONVERGED
@@ -82,4 +92,14 @@ def solve(
         break
     return Result(
         point.x, point.objective, status, iteration, residual, history=tuple(history), data_passes=problem.data_passes
+    )
+
+
+def joined(legs: list[Result[Array]]) -> Result[Array]:
+    """The last of several runs, each from where the one before stopped, with the work of them all."""
+    return replace(
+        legs[-1],
+        iterations=sum(leg.iterations for leg in legs),
+        history=tuple(residual for leg in legs for residual in leg.history),
+        data_passes=sum(leg.data_passes or 0.0 for leg in legs),
     )

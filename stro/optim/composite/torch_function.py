@@ -12,7 +12,8 @@ from torch import Tensor
 
 from stro.optim.composite.problem import Indices, Problem, Product
 from stro.optim.composite.quasi_newton import Lbfgs
-from stro.optim.composite.solve import MAX_ITER, TOLERANCE, Method, finite_array, iterates, solve
+from stro.optim.composite.solve import MAX_ITER, TOLERANCE, Method, finite_array
+from stro.optim.composite.units import solve_in_any_units
 from stro.optim.result import Array, Result
 
 
@@ -78,8 +79,8 @@ def minimize(
 
     f takes a float64 tensor shaped like x0. If it is a mean over data, give `n_samples` and write it as
     f(x, rows), the mean over those rows: the stochastic methods then use batches. `penalty` is one l1 weight, or
-    one per entry of x0. The residual is the norm of the shortest subgradient. The solution is a tensor if x0 is
-    one, and otherwise an array.
+    one per entry of x0. The residual is the norm of the shortest subgradient, with each entry taken relative to its
+    own scale. The solution is a tensor if x0 is one, and otherwise an array.
     """
     start, weights = _array("x0", x0), _array("penalty", penalty)
     if start.size == 0:
@@ -91,14 +92,13 @@ def minimize(
 
     function = TorchFunction(f, start.shape, None if n_samples is None else torch.arange(n_samples))
     problem = Problem(function, np.broadcast_to(weights, start.shape).flatten())
-    points = iterates(problem, start.flatten(), method, lbfgs, seed)
     try:
         if problem.at(start.flatten()).objective == np.inf:
             raise ValueError("f or its gradient is NaN or infinite at x0")
     except RuntimeError as error:
         error.add_note("minimize calls f with a float64 tensor on the CPU: convert f's data with .double()")
         raise
-    result = solve(problem, points, lambda point: point.stationarity, tol, max_iter)
+    result = solve_in_any_units(problem, start.flatten(), method, lbfgs, seed, tol, max_iter)
     x = result.x.reshape(start.shape)
     return replace(result, x=torch.from_numpy(x) if isinstance(x0, Tensor) else x)  # type: ignore[arg-type]
 
