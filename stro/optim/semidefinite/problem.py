@@ -1,19 +1,17 @@
-"""The problem in the units in which it is solved, and the tests of an answer in the user's."""
+"""The problem in the units in which it is solved, and the way back to the user's."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.linalg import norm
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from stro.optim.result import Array
-from stro.optim.semidefinite.blocks import Layout, join
+from stro.optim.semidefinite.checks import Checks
+from stro.optim.semidefinite.scaling import Data, equilibrate
 
-_CERTAINTY = 1e-9  # a ray is a certificate if it leaves no solution shorter than the inverse of this, in scaled units
-_ROUNDING = 1e-12  # the cosine below which a dot product's sign is not believed
+_SUSPECTS = 10  # dependent rows that are tried for a contradiction
 _DEPENDENT = 1e-11  # squared distance of a unit row from the span of the others
 
 
@@ -23,24 +21,15 @@ class Problem:
     b and c are scaled so that the shortest x with Ax = b, and the shortest c − Aᵀy, have length 1.
     """
 
-    def __init__(self, C: Any, constraints: Iterable[Any], b: ArrayLike) -> None:
-        self.layout = Layout(C)
-        matrices, given_b = list(constraints), np.asarray(b, dtype=float)
-        if given_b.shape != (len(matrices),):
-            raise ValueError(f"b must hold one number for each of the {len(matrices)} constraints; got {given_b.shape}")
-        if not np.isfinite(given_b).all():
-            raise ValueError("b contains NaN or infinity")
-        given = self.layout.rows([C, *matrices], ["C", *(f"constraints[{i}]" for i in range(len(matrices)))])
-        given_c, rows = given[:1].toarray()[0], given[1:]
-        if not rows.nnz:
-            raise ValueError("sdp needs at least one constraint that is not zero")
-        self._b_size, self._c_size = _size_or_one(given_b), _size_or_one(given_c)
-
-        self._row_scale, self._entry_scale = _equilibrate(rows, self.layout)
+    def __init__(self, data: Data, d: Array, sweeps: int) -> None:
+        """X_pq starts in units of d_p·d_q, which up to `sweeps` rounds of equilibration then adjust."""
+        self.layout, self._diagonal = data.layout, data.diagonal
+        rows, self._row_scale, self.d = equilibrate(data, d, sweeps)
+        self._entry_scale = data.outer(self.d)
         # Sparse products have a fixed cost, and a higher one per entry.
         self._all_rows = rows.toarray() if np.prod(rows.shape) < 30_000 + 5 * rows.nnz else rows
         self.rows, self.A = rows, self._all_rows
-        self._kept = np.arange(len(matrices))
+        self._kept = np.arange(len(data.b))
         self.gram = self.A @ self.A.T
         factor = _factorise(self.gram)
         independent = abs(factor.U.diagonal())[factor.perm_c] > _DEPENDENT
@@ -51,7 +40,7 @@ class Problem:
             factor = _factorise(self.gram)
         self.At, self.solve_gram = self.A.T, factor.solve
 
-        scaled_b, scaled_c = given_b * self._row_scale, given_c * self._entry_scale
+        scaled_b, scaled_c = data.b * self._row_scale, data.c * self._entry_scale
         self._x_unit = _size_or_one(self.At @ self.solve_gram(scaled_b[self._kept]))
         self._s_unit = max(float(norm(scaled_c - self.range_part(scaled_c))), 1e-6 * _size_or_one(scaled_c))
         self._all_b, self.c = scaled_b / self._x_unit, scaled_c / self._s_unit
@@ -62,86 +51,46 @@ class Problem:
         """The projection Aᵀ(AAᵀ)⁻¹Av on the span of the constraints."""
         return self.At @ self.solve_gram(self.A @ v)
 
-    def error(self, x: Array, y: Array, dual_residual: Array) -> float:
-        """The largest of the relative primal residual, dual residual and duality gap, in the user's units.
-
-        The customary 1 in each denominator shrinks with the data, and the scaled primal residual counts too, so
-        that neither a problem nor one constraint passes by being written in small numbers.
-        """
-        primal_residual = self._all_rows @ x - self._all_b
-        unit = self._x_unit * self._s_unit
-        primal, dual = unit * (self.c @ x), unit * (self.b @ y)
-        return float(
-            max(
-                norm(primal_residual) / (1 + norm(self._all_b) + 1e-3 * norm(x)),
-                norm(primal_residual / self._row_scale) * self._x_unit / (min(1, self._b_size) + self._b_size),
-                norm(dual_residual / self._entry_scale) * self._s_unit / (min(1, self._c_size) + self._c_size),
-                abs(primal - dual) / (min(1.0, unit * _size_or_one(self.c)) + abs(primal)),
-            )
+    def in_user_units(self, x: Array, y: Array, dual_residual: Array) -> tuple[Array, Array, Array]:
+        return (
+            x * self._entry_scale * self._x_unit,
+            self._for_all_rows(y) * self._row_scale * self._s_unit,
+            dual_residual / self._entry_scale * self._s_unit,
         )
 
-    def is_contradictory(self) -> bool:
-        """Whether the dependent rows make Ax = b impossible: some y has Aᵀy = 0 and bᵀy > 0."""
-        y = self._all_b - self._all_rows @ (self.At @ self.solve_gram(self.b))
-        y[self._kept] = 0.0
-        y[self._kept] -= self.solve_gram(self.A @ (self._all_rows.T @ y))
-        return bool(norm(y) > 1e-7 and norm(self._all_rows.T @ y) < 1e-5 * (self._all_b @ y))
+    def is_contradictory(self, checks: Checks) -> bool:
+        """Whether a dependent row makes Ax = b impossible: some y has Aᵀy = 0 and bᵀy > 0."""
+        misses = self._all_b - self._all_rows @ (self.At @ self.solve_gram(self.b))
+        misses[self._kept] = 0.0
+        for row in np.argsort(-abs(misses))[: min(_SUSPECTS, np.count_nonzero(misses))]:
+            y = np.zeros_like(misses)
+            y[row] = np.sign(misses[row])
+            for _ in range(2):  # the second pass removes the rounding of the first
+                y[self._kept] -= self.solve_gram(self.A @ (self._all_rows.T @ y))
+            # A miss within rounding of b is no contradiction.
+            if self._all_b @ y > 1e-7 * (abs(self._all_b) @ abs(y)) and self._is_farkas(checks, y):
+                return True
+        return False
 
-    def proves_infeasible(self, y: Array, s: Array) -> bool:
-        """Farkas: −Aᵀy in the cone and bᵀy > 0 leave no feasible x. The slack s tells when that is worth a look."""
+    def proves_infeasible(self, checks: Checks, y: Array, s: Array) -> bool:
+        """Whether y has run far out along a Farkas ray. The slack s tells when that is worth a look."""
         y = y - self._nearest_y
-        gain, combination = self.b @ y - _ROUNDING * norm(self.b) * norm(y), self.At @ y
-        return bool(norm(combination + s) < gain / 2) and self._outside_cone(-combination) < _CERTAINTY * gain
+        return bool(norm(self.At @ y + s) < self.b @ y / 2) and self._is_farkas(checks, self._for_all_rows(y))
 
-    def proves_unbounded(self, x: Array) -> bool:
-        """Whether x has run far out along a ray in the cone with A·ray = 0 and cᵀray < 0."""
+    def proves_unbounded(self, checks: Checks, x: Array) -> bool:
+        """Whether x has run far out along a ray of falling cost."""
         if norm(self.A @ x) >= -0.1 * (self.c @ x):
             return False
         ray = x - self.range_part(x)
-        gain = -self.c @ ray - _ROUNDING * norm(self.c) * norm(ray)
-        return bool(self._outside_cone(ray) + norm(self._all_rows @ ray) < _CERTAINTY * gain)
+        return checks.proves_unbounded(ray * self._entry_scale, ray[self._diagonal])
 
-    def _outside_cone(self, v: Array) -> float:
-        return float(norm(join(np.linalg.eigvalsh(stack.of(v)) for stack in self.layout.stacks).clip(max=0)))
+    def _is_farkas(self, checks: Checks, y: Array) -> bool:
+        return checks.proves_infeasible(y * self._row_scale, abs(y))
 
-    def in_user_units(self, x: Array, y: Array) -> tuple[Array | list[Array], Array, float]:
-        """X, the multipliers and the objective."""
+    def _for_all_rows(self, y: Array) -> Array:
         multipliers = np.zeros(len(self._all_b))
         multipliers[self._kept] = y
-        return (
-            self.layout.matrix(x * self._entry_scale * self._x_unit),
-            multipliers * self._row_scale * self._s_unit,
-            float(self.c @ x * self._x_unit * self._s_unit),
-        )
-
-
-def _equilibrate(rows: sparse.csr_array, layout: Layout) -> tuple[Array, Array]:
-    """Replace each A_i by r_i·D·A_i·D in place, and return r and the factor D_pp·D_qq of each entry.
-
-    D is Ruiz's scaling of the nonzeros' mean size. A congruence is the only change of variable that keeps the cone.
-    """
-    m = rows.shape[0]
-    owner = np.repeat(np.arange(m), np.diff(rows.indptr))
-    left, right = layout.indices()
-    p, q = left[rows.indices], right[rows.indices]
-    r, d = np.ones(m), np.ones(layout.order)
-    for _ in range(20):
-        r /= _typical(rows.data * r[owner] * d[p] * d[q], owner, m)
-        typical = _typical(rows.data * r[owner] * d[p] * d[q], p, layout.order)
-        if typical.max() < 1.2 * typical.min():
-            break
-        d /= np.sqrt(typical)
-    rows.data *= r[owner] * d[p] * d[q]
-    lengths = np.sqrt(np.bincount(owner, rows.data**2, m))
-    lengths[lengths == 0] = 1.0
-    rows.data /= lengths[owner]
-    return r / lengths, d[left] * d[right]
-
-
-def _typical(values: Array, groups: np.ndarray, count: int) -> Array:
-    """The root mean square in each group, or 1 for an empty one."""
-    sums = np.bincount(groups, values**2, count)
-    return np.where(sums > 0, np.sqrt(sums / np.bincount(groups, minlength=count).clip(min=1)), 1.0)
+        return multipliers
 
 
 def _factorise(gram: Any) -> SuperLU:

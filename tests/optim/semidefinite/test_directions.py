@@ -3,6 +3,7 @@ import pytest
 
 from stro.optim.semidefinite.directions import DirectSolver, iterative_direction
 from stro.optim.semidefinite.problem import Problem
+from stro.optim.semidefinite.scaling import Data
 from stro.optim.semidefinite.splitting import split
 
 
@@ -15,7 +16,8 @@ def test_the_direction_solves_the_newton_system_of_finite_differences(smoothing,
         squares = [rng.normal(size=(n, n)) * (rng.random((n, n)) < density) for n in (7, 3, 7)]
         return [*(square + square.T for square in squares), rng.normal(size=4)]
 
-    problem = Problem(blocks(), [blocks(density) for density in np.linspace(0.01, 1, 9) ** 2], rng.normal(size=9))
+    data = Data.checked(blocks(), [blocks(density) for density in np.linspace(0.01, 1, 9) ** 2], rng.normal(size=9))
+    problem = Problem(data, np.ones(data.layout.order), sweeps=20)
     z, mu = problem.layout.rows([blocks()], ["Z"]).toarray()[0], 0.05
     at = split(problem, z, 0.7, smoothing)
     if solver == "direct":
