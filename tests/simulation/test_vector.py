@@ -172,3 +172,16 @@ def test_workers_are_used_only_where_they_pay(available, used, monkeypatch):
 def test_a_wrong_id_gets_its_mend(env_id, message):
     with pytest.raises(InputError, match=message):
         find_spec(env_id)
+
+
+def test_an_episode_is_replayed_from_numpys_older_kind_of_generator():
+    def make():
+        env = gym.make("CartPole-v1")
+        env.np_random = np.random.RandomState()
+        return env
+
+    played, restored = vec_env_of(make, 1), vec_env_of(make, 1)
+    played.reset()
+    for _ in range(30):
+        played.step(np.zeros(1, int))
+    assert restored.restore(played.state())

@@ -40,6 +40,11 @@ def last_info(episode: Episode, info: Info, observation: Any, terminated: bool, 
     return info
 
 
+def _bits(env: gym.Env) -> np.random.BitGenerator:
+    """Both of NumPy's kinds of generator have one under this name. dm_control's tasks keep the older kind."""
+    return env.np_random._bit_generator  # type: ignore[attr-defined]
+
+
 class EnvGroup(Backend):
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self.envs, self.n_envs = list(envs), len(envs)
@@ -68,7 +73,7 @@ class EnvGroup(Backend):
 
     def _reset(self, i: int, seed: int | None = None, options: Info | None = None, cut: int = 0) -> Any:
         env = self.envs[i]
-        self.episodes[i] = Episode(dict(env.np_random.bit_generator.state) if seed is None else seed, cut)
+        self.episodes[i] = Episode(dict(_bits(env).state) if seed is None else seed, cut)
         observation, self.reset_infos[i] = env.reset(seed=seed, **({"options": options} if options else {}))
         return observation
 
@@ -111,8 +116,8 @@ class EnvGroup(Backend):
         observations = []
         for i, (env, saved) in enumerate(zip(self.envs, state, strict=True)):
             origin = saved["origin"]
-            if isinstance(origin, dict) and origin["bit_generator"] == type(env.np_random.bit_generator).__name__:
-                env.np_random.bit_generator.state = origin
+            if isinstance(origin, dict) and origin["bit_generator"] == type(_bits(env)).__name__:
+                _bits(env).state = origin
             elif not isinstance(origin, int):
                 return None
             observation = self._reset(i, origin if isinstance(origin, int) else None, cut=saved["cut"])
