@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from typer.testing import CliRunner
 
 import stro
@@ -20,6 +22,7 @@ from stro.runs.config import resolve_config
 from stro.runs.export import export_onnx
 from stro.runs.train import train
 from stro.simulation.spaces import SpaceAdapter, is_image, leaves
+from tests.toy_envs import Target
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -131,3 +134,30 @@ def test_a_wrong_target_is_refused_and_kept(name, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         export_onnx(lively_model(VECTOR, VECTOR), tmp_path / name)
     assert (tmp_path / "model.zip").read_text() == "precious"
+
+
+def exported_actions(model, file, observations):
+    export_onnx(model, file)
+    return onnxruntime.InferenceSession(file).run(["action"], {"observation": observations})[0]
+
+
+def test_the_file_takes_the_frames_that_reset_gives(tmp_path):
+    env = Target(Box(0, 255, (40, 36, 3), np.uint8), VECTOR)
+    STRO("CnnPolicy", env, seed=0, n_steps=16).learn(32).save(tmp_path / "model")
+    model, frames = STRO.load(tmp_path / "model"), env.reset(seed=0)[0][None]
+    found = exported_actions(model, tmp_path / "policy.onnx", frames)
+    np.testing.assert_allclose(found, model.predict(frames, deterministic=True)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("wrapper", ["VecNormalize", "NormalizeObservation"])
+def test_the_normalisation_of_training_is_in_the_file_after_save_and_load(wrapper, tmp_path):
+    def make():
+        return Target(Box(100, 900, (3,)), VECTOR)
+
+    raw = make().reset(seed=0)[0][None]
+    env = VecNormalize(DummyVecEnv([make])) if wrapper == "VecNormalize" else NormalizeObservation(make())
+    STRO("MlpPolicy", env, seed=0, n_steps=64).learn(512).save(tmp_path / "model")
+    model, seen = STRO.load(tmp_path / "model"), np.float32((raw - env.obs_rms.mean) / np.sqrt(env.obs_rms.var + 1e-8))
+    expected = model.predict(seen, deterministic=True)[0]
+    np.testing.assert_allclose(exported_actions(model, tmp_path / "policy.onnx", raw), expected, atol=1e-4)
+    assert np.abs(model.predict(raw, deterministic=True)[0] - expected).max() > 0.01
