@@ -118,3 +118,32 @@ def mixed():
 for name, make in {"Counter": Counter, "Unseeded": Unseeded, "Shifted": shifted, "Mixed": mixed}.items():
     gym.register(f"{name}-v0", make)
 gym.register("Offset-v0", lambda: Offset())
+
+
+class Recall(gym.Env):
+    """Shows a cue once, and pays for naming it at the last step. Before that, `masked` allows only the action 2."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, length=4, masked=False):
+        self.length, self.masked = length, masked
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.age = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1, 0]), self._info()
+
+    def _info(self):
+        last = self.age >= self.length - 1
+        return {"action_mask": np.int8([last, last, not last])} if self.masked else {}
+
+    def step(self, action):
+        assert not self.masked or self._info()["action_mask"][action]
+        self.age += 1
+        done = self.age == self.length
+        observation = np.float32([0, self.age == self.length - 1])
+        return observation, float(done and action == self.cue), done, False, self._info()
+
+
+gym.register("Recall-v0", Recall)

@@ -19,11 +19,13 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stro.agent.arguments import PPO_DEFAULTS, Setting, ppo_attributes, warn_of_ppo_arguments
 from stro.agent.collection import environments
 from stro.agent.collection.batch import Rollout
+from stro.agent.collection.choice import collector_for
 from stro.agent.collection.collector import Collector
-from stro.agent.collection.lean import CallbackLocals, collector_for
+from stro.agent.collection.lean import CallbackLocals
 from stro.agent.learner import Learner, Role
 from stro.agent.logs import log_iteration
-from stro.agent.policies.networks import POLICIES, SB3_POLICIES, build_policy
+from stro.agent.playing import predict
+from stro.agent.policies.networks import POLICIES, build_policy, has_memory, policy_class
 from stro.agent.policies.shortcuts import bridge_for
 from stro.agent.resources import faster_device, threads, usable_device
 from stro.agent.storage.archive import Source
@@ -33,6 +35,7 @@ from stro.errors import InputError
 from stro.settings.limits import check_memory
 from stro.settings.schemas import StroSettings, changed
 from stro.simulation.checks import require_finite
+from stro.simulation.masks import MaskReader, mask_reader
 from stro.simulation.normalizations import normalizations_of
 from stro.simulation.spaces import has_images
 from stro.trust_region.network import each
@@ -49,6 +52,7 @@ class STRO(OnPolicyAlgorithm):
     policy_aliases: ClassVar[dict[str, type[sb3.BasePolicy]]] = POLICIES
     _wrap_env = staticmethod(environments.vectorised)
     settings: StroSettings
+    masks: Any
 
     def __init__(
         self,
@@ -89,6 +93,8 @@ class STRO(OnPolicyAlgorithm):
         warn_of_ppo_arguments(idle := {name: arguments[name] for name in PPO_DEFAULTS}, stacklevel=2)
         if env is None and _init_setup_model:
             raise InputError("STRO needs an env. Only a loaded model can do without one.")
+        if has_memory(policy := policy_class(policy, given.get("memory", getattr(preset, "memory", None)))):
+            given["memory"] = "lstm"
         env, settings, self.cores = environments.prepare(env, env_kwargs, given, preset, cores, verbose)
         # The names of the settings that the user chose. The others follow them.
         self.chosen = set(given)
@@ -97,7 +103,7 @@ class STRO(OnPolicyAlgorithm):
         vars(self).update(ppo_attributes(idle))
         shared = ("learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm", "use_sde")
         super().__init__(
-            SB3_POLICIES.get(policy, policy),
+            policy,
             env,  # type: ignore[arg-type]
             **{name: getattr(self, name) for name in (*shared, "sde_sample_freq")},
             rollout_buffer_class=rollout_buffer_class,
@@ -117,6 +123,8 @@ class STRO(OnPolicyAlgorithm):
         self.adapter: Any = self.env and environments.adapter_of(self.env)
         # What standardised the observations, outside the policy, when it last learnt.
         self.normalizations = self._env_normalizations = normalizations_of(self.env)
+        self.carried: dict[str, Any] = {}  # from one step to the next: the policy's memory, and masks from `info`
+        self.mask_reader: MaskReader | None = None
         self._collector: Collector | None = None
         self._fresh: tuple[Rollout, float] | None = None
         self.own_attributes = {*vars(self), "own_attributes", "built_policy"}
@@ -267,6 +275,7 @@ class STRO(OnPolicyAlgorithm):
         tb_log_name: str = "STRO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        use_masking: bool = True,
     ) -> Self:
         """Train for whole rollouts, as PPO does. However it ends, the model is left with its accepted policy."""
         if self.env is None:
@@ -274,7 +283,7 @@ class STRO(OnPolicyAlgorithm):
         total_timesteps, callback = self._setup_learn(
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        iteration = 0
+        iteration, self.mask_reader = 0, mask_reader(self.env, self.adapter, use_masking and self.masks)
         callback.on_training_start(CallbackLocals(locals()), globals())
         # One thread is the fastest for an MLP, and makes its results the same on any number of cores.
         with threads((self.cores or torch.get_num_threads()) if has_images(self.observation_space) else 1):
@@ -323,10 +332,10 @@ class STRO(OnPolicyAlgorithm):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """From an observation in the environment's own space to an action in its own space."""
-        action, state = super().predict(self.adapter.observation(observation), state, episode_start, deterministic)
-        return self.adapter.action(action), state
+        return predict(self, observation, state, episode_start, deterministic, action_masks)
 
     def get_env(self) -> VecEnv | None:
         """The environment, in the spaces that `predict` works in."""

@@ -53,7 +53,8 @@ class Solver:
         self.subproblem = Subproblem(self.view.network, self.view.log_std, settings, rng)
 
     def _drift(self, batch: Batch, weights: Weights) -> float:
-        return float(self.bridge.family.kl(batch.outputs, self.view.outputs(weights, batch.observations)).mean())
+        outputs = batch.masked(self.view.outputs(weights, batch.observations))
+        return float(self.bridge.family.kl(batch.outputs, outputs).mean())
 
     def initialised(self, weights: Weights, batch: Batch) -> Weights:
         """Standardising for the first time is part of a blank policy's initialisation, not a step."""

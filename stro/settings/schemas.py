@@ -27,6 +27,9 @@ class RolloutOptions(Options):
     gamma: Share = Field(0.995, description="discount")
     gae_lambda: Share = Field(0.95, description="GAE's trade of bias against variance")
     sde_sample_freq: Annotated[Integer, Field(ge=-1)] = Field(-1, description="steps between draws of gSDE's noise")
+    masks: bool | Literal["auto"] = Field(
+        False, description="play only allowed actions; auto does if the env has masks"
+    )
 
     @model_validator(mode="after")
     def _two_samples(self) -> Self:
@@ -48,6 +51,7 @@ class NetworkOptions(Options):
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] | None = Field(
         None, description="initial log std of continuous actions; null is a quarter of their range"
     )
+    memory: Literal["none", "lstm"] = Field("none", description="lstm lets the policy remember its episode")
     use_sde: bool = Field(False, description="state-dependent exploration (gSDE)")
 
 

@@ -102,18 +102,31 @@ def _action_leaf(path: Path, raw: Any) -> Leaf:
     return Leaf(path, raw, _float_box(raw))
 
 
+class MixedBox(spaces.Box):
+    """Continuous entries, then the index of each choice. To SB3, whose buffers have no mixed space, it is a Box."""
+
+    def __init__(self, continuous: spaces.Box, sizes: list[int]) -> None:
+        self.continuous, self.sizes = continuous, sizes
+        low, high = [*continuous.low, *[0] * len(sizes)], [*continuous.high, *np.subtract(sizes, 1)]
+        super().__init__(np.array(low, np.float32), np.array(high, np.float32), dtype=np.float32)
+
+
+def choice_sizes(space: Any) -> list[int]:
+    """The number of options of each discrete entry of an action, in a space that SB3 takes."""
+    if isinstance(space, spaces.Box):
+        return space.sizes if isinstance(space, MixedBox) else []
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * spaces.flatdim(space)
+    return space.nvec.tolist() if space.shape else [int(space.n)]
+
+
 def _joint_action_space(parts: list[Leaf]) -> gym.Space:
-    inner: list[Any] = [leaf.inner for leaf in parts]
-    if all(isinstance(space, spaces.Box) for space in inner):
-        low, high = (np.concatenate([getattr(space, end).ravel() for space in inner]) for end in ("low", "high"))
-        return spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    if any(isinstance(space, spaces.Box) for space in inner):
-        raise InputError(
-            "The action space mixes continuous and discrete parts, and SB3 has no distribution for that. "
-            "Discretise the continuous parts, or round the discrete ones from a Box."
-        )
-    sizes = [[2] * s.n if isinstance(s, spaces.MultiBinary) else s.nvec if s.shape else [s.n] for s in inner]  # type: ignore[operator]
-    return spaces.MultiDiscrete(np.concatenate(sizes))
+    sizes = [size for leaf in parts for size in choice_sizes(leaf.inner)]
+    if not (boxes := [leaf.inner for leaf in parts if isinstance(leaf.inner, spaces.Box)]):
+        return spaces.MultiDiscrete(sizes)
+    low, high = (np.concatenate([getattr(box, end).ravel() for box in boxes]) for end in ("low", "high"))
+    continuous = spaces.Box(low.astype(np.float32), high.astype(np.float32))
+    return MixedBox(continuous, sizes) if sizes else continuous
 
 
 def _key(leaf: Leaf) -> str:
@@ -121,10 +134,12 @@ def _key(leaf: Leaf) -> str:
     return leaf.name if plain else "key:" + leaf.name.replace(".", ":")
 
 
-def _rebuild(space: gym.Space, values: Iterator[Any]) -> Any:
+def _rebuild(space: gym.Space, values: dict[Path, Any], path: Path = ()) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _rebuild(part, values) for key, part in space.items()}
-    return tuple(_rebuild(part, values) for part in space) if isinstance(space, spaces.Tuple) else next(values)
+        return {key: _rebuild(part, values, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_rebuild(part, values, (*path, i)) for i, part in enumerate(space))
+    return values[path]
 
 
 class SpaceAdapter:
@@ -141,7 +156,9 @@ class SpaceAdapter:
         self.observation_space = inner[""] if "" in inner else spaces.Dict(list(inner.items()))
         if len({int(np.argmin(space.shape or ())) == 0 for space in inner.values() if is_image(space)}) > 1:
             raise InputError("Some images have their channels first and some last. SB3 needs one layout for all.")
-        self.action_leaves = [_action_leaf(*found) for found in leaves(action_space, "action")]
+        parts = [_action_leaf(*found) for found in leaves(action_space, "action")]
+        # In the order of the policy's action, where continuous parts come first.
+        self.action_leaves = sorted(parts, key=lambda leaf: not isinstance(leaf.inner, spaces.Box))
         self.nested_actions = bool(self.action_leaves[0].path)
         self.action_space = (
             _joint_action_space(self.action_leaves) if self.nested_actions else self.action_leaves[0].inner
@@ -167,12 +184,12 @@ class SpaceAdapter:
         if batch and self.nested_actions:
             return [self.action(one) for one in inner]
         ends = np.cumsum([leaf.size for leaf in self.action_leaves])
-        values = []
+        values = {}
         for leaf, value in zip(self.action_leaves, np.split(inner.reshape(*batch, -1), ends[:-1], -1), strict=True):
             value = value.reshape(batch + (leaf.raw.shape or ())) + leaf.offset
             value = np.asarray(value if np.issubdtype(leaf.raw.dtype, np.floating) else np.rint(value), leaf.raw.dtype)
-            values.append(value[()] if isinstance(leaf.raw, spaces.Discrete) else value)
-        return _rebuild(self.raw_action_space, iter(values))
+            values[leaf.path] = value[()] if isinstance(leaf.raw, spaces.Discrete) else value
+        return _rebuild(self.raw_action_space, values)
 
 
 def _same(one: gym.Space, other: gym.Space) -> bool:

@@ -24,9 +24,9 @@ class Walk:
         self.wandering = (self.wandering or (self.stalled and entropy_share >= UNIFORM)) and not rewards.any()
 
 
-def entropy_share(family: Family, outputs: Tensor) -> float:
-    """The mean entropy over that of the uniform policy."""
-    most = float(family.entropy(torch.zeros_like(outputs[:1])))
+def entropy_share(family: Family, outputs: Tensor, offsets: Tensor | None) -> float:
+    """The mean entropy over that of the policy that is uniform over what the `offsets` allow."""
+    most = float(family.entropy(torch.zeros_like(outputs[:1]) if offsets is None else offsets).mean())
     return float(family.entropy(outputs).mean()) / most if most > 0 else 1.0
 
 

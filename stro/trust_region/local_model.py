@@ -51,6 +51,7 @@ class LocalModel:
     bounds: BoundsTerm | None = None
     unit: float = 1.0  # the reward that an advantage of 1 stands for
     newest: slice = field(default_factory=lambda: ALL)  # the rows that a free log-std learns from
+    offsets: Tensor | None = None  # added to the network's outputs, to rule actions out
     reference_log_prob: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,8 +61,11 @@ class LocalModel:
         return len(self.actions)
 
     def subset(self, rows: Rows) -> "LocalModel":
+        if isinstance(rows, slice) and rows == ALL:
+            return self
         return replace(
             self,
+            offsets=None if self.offsets is None else self.offsets[rows],
             inputs=take(self.inputs, rows),
             actions=self.actions[rows],
             advantages=self.advantages[rows],
@@ -69,18 +73,24 @@ class LocalModel:
             value=self.value and replace(self.value, targets=self.value.targets[rows]),
         )
 
+    def _masked(self, outputs: Tensor, rows: slice = ALL) -> Tensor:
+        return outputs if self.offsets is None else outputs + self.offsets[rows]
+
+    def entropies(self, outputs: Tensor, rows: slice = ALL) -> Tensor:
+        return self.family.entropy(self._masked(outputs, rows))
+
     def gains(self, outputs: Tensor, rows: slice = ALL) -> Tensor:
         """Each sample's predicted gain over the incumbent, (π/π_k − 1)·advantage."""
-        log_ratio = self.family.log_prob(outputs, self.actions[rows]) - self.reference_log_prob[rows]
-        return log_ratio.clamp(max=MAX_LOG_RATIO).expm1() * self.advantages[rows]
+        log_prob = self.family.log_prob(self._masked(outputs, rows), self.actions[rows])
+        return (log_prob - self.reference_log_prob[rows]).clamp(max=MAX_LOG_RATIO).expm1() * self.advantages[rows]
 
     def terms(self, outputs: Tensor, rows: slice = ALL) -> Tensor:
         """Each sample's share of L."""
         terms = self.gains(outputs, rows)
         if self.ent_coef:
-            terms = terms + self.ent_coef * self.family.entropy(outputs)
+            terms = terms + self.ent_coef * self.entropies(outputs, rows)
         if self.bounds:
-            mean = outputs[:, : self.family.n_actions]
+            mean = self.family.split(outputs)[0]
             terms = terms - 0.5 * (mean - mean.clamp(self.bounds.low, self.bounds.high)).square() @ self.bounds.weight
         if self.value:
             error = (outputs[:, -1] - self.value.targets[rows]) / self.value.spread
@@ -96,8 +106,9 @@ class LocalModel:
         outputs = outputs.detach().requires_grad_()
         return torch.autograd.grad(self.terms(outputs, rows).sum() / len(self), outputs)[0]
 
-    def kl(self, outputs: Tensor) -> float:
-        return float(self.family.kl(self.reference, outputs).mean())
+    def kl(self, outputs: Tensor, old: Tensor | None = None) -> float:
+        """From the incumbent, or from the `old` outputs."""
+        return float(self.family.kl(self.reference if old is None else self._masked(old), self._masked(outputs)).mean())
 
     def value_moves(self, old: Tensor, new: Tensor) -> Tensor:
         """The KL between unit normals around the old and the new value, in units of its spread."""
@@ -105,11 +116,11 @@ class LocalModel:
             return new.new_zeros(len(new))
         return 0.5 * ((new[:, -1] - old[:, -1]) / self.value.spread).square()
 
-    def divergence(self, old: Tensor, new: Tensor) -> Tensor:
+    def divergence(self, old: Tensor, new: Tensor, rows: slice = ALL) -> Tensor:
         """The distance whose curvature preconditions the step: policy and shared value together."""
-        return self.family.kl(old, new) + self.value_moves(old, new)
+        return self.family.kl(self._masked(old, rows), self._masked(new, rows)) + self.value_moves(old, new)
 
     def score(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """Turn unit noise of the outputs' shape into vectors whose covariance is the curvature of `divergence`."""
-        policy = self.family.fisher_root(outputs, noise[:, : self.family.width])
+        policy = self.family.fisher_root(self._masked(outputs), noise[:, : self.family.width])
         return torch.cat([policy, noise[:, -1:] / self.value.spread], 1) if self.value else policy

@@ -86,7 +86,7 @@ class Mlp(Network):
         """Jᵀ·H·J, where H is the divergence's Hessian in the outputs."""
         outputs, read = self._forward(inputs)
         slopes, moved = self._slopes(read), outputs.clone().requires_grad_()
-        (gradient,) = torch.autograd.grad(divergence(outputs, moved).mean(), moved, create_graph=True)
+        (gradient,) = torch.autograd.grad(divergence(outputs, moved, slice(None)).mean(), moved, create_graph=True)
 
         def product(vector: Tensor) -> Tensor:
             first, *later = self._arrays(vector)

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Inputs = Tensor | dict[str, Tensor]
+Inputs = Tensor | dict[str, Any]  # dicts may be nested
 Rows = slice | Tensor
 Operator = Callable[[Tensor], Tensor]
-# From the outputs before and after a move to a distance for each row.
-Divergence = Callable[[Tensor, Tensor], Tensor]
+# From some rows of the outputs before and after a move, and which rows they are, to a distance for each.
+Divergence = Callable[[Tensor, Tensor, slice], Tensor]
 
 
 def each(function: Callable[..., Any], *inputs: Any) -> Any:
     """Apply `function` to arrays, or key by key to dicts of arrays."""
     if isinstance(inputs[0], dict):
-        return {key: function(*(one[key] for one in inputs)) for key in inputs[0]}
+        return {key: each(function, *(one[key] for one in inputs)) for key in inputs[0]}
     return function(*inputs)
 
 
@@ -27,7 +27,7 @@ def take(inputs: Inputs, rows: Rows) -> Inputs:
 
 
 def count(inputs: Inputs) -> int:
-    return len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
+    return count(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
 def join(parts: Sequence[Any]) -> Any:
@@ -39,6 +39,9 @@ class Network(ABC):
 
     Loose parameters, of `loose_sizes` numbers each, follow. Passes run `chunk` rows at a time.
     """
+
+    # False where a row's outputs depend on other rows, so that a part of a batch says little of the whole.
+    separable = True
 
     def __init__(self, shapes: list[tuple[int, int]], loose_sizes: list[int], like: Tensor, chunk: int) -> None:
         self.shapes, self.chunk = shapes, chunk

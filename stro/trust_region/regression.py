@@ -44,7 +44,8 @@ class Regression:
         if not 1e-20 < slope < math.inf:
             return start
         # An odd stride, or it would meet the same few of a power of two of interleaved segments.
-        probe, some = PROBE_CHANGE / math.sqrt(slope), slice(None, None, len(errors) // PROBE_ROWS | 1)
+        some = slice(None, None, len(errors) // PROBE_ROWS | 1 if network.separable else 1)
+        probe = PROBE_CHANGE / math.sqrt(slope)
         network.move(start, direction, probe)
         change = (network.outputs(take(sample.inputs, some)) - outputs[some]).view(-1)
         curvature = float(change @ change) / len(change) / probe**2

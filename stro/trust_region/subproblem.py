@@ -11,8 +11,8 @@ from torch import Tensor
 
 from stro.trust_region.conjugate_gradient import conjugate_gradient
 from stro.trust_region.kfac import Kfac
-from stro.trust_region.local_model import LocalModel
-from stro.trust_region.network import Network, take
+from stro.trust_region.local_model import ALL, LocalModel
+from stro.trust_region.network import Network, Rows
 from stro.trust_region.options import StepOptions
 from stro.trust_region.sampling import draw_noise, draw_rows
 
@@ -71,7 +71,7 @@ class Subproblem:
         self.solves += 1
         origin = outputs = None
         for _ in range(options.inner_steps):
-            batch = self._sample(model, options.minibatch_size)
+            batch = model.subset(self._draw(model, options.minibatch_size))
             at_start, line = self._line(batch, report)
             if origin is None:
                 origin = at_start if batch is model else self.network.outputs(model.inputs)
@@ -107,14 +107,12 @@ class Subproblem:
         self.calibration, self.solves = state["calibration"], state["solves"]
         self.kfac.load_state_dict(state["kfac"])
 
-    def _sample(self, model: LocalModel, size: int | None) -> LocalModel:
-        if size is None or size >= len(model):
-            return model
-        return model.subset(draw_rows(self.rng, len(model), size, model.actions.device))
+    def _draw(self, model: LocalModel, size: int | None) -> Rows:
+        return draw_rows(self.rng, len(model), size, model.actions.device) if size and self.network.separable else ALL
 
     def _refresh_curvature(self, model: LocalModel) -> None:
-        rows = draw_rows(self.rng, len(model), self.options.curvature_samples, model.actions.device)
-        self.kfac.refresh(take(model.inputs, rows), lambda out: model.score(out, draw_noise(self.rng, out)))
+        some = model.subset(self._draw(model, self.options.curvature_samples))
+        self.kfac.refresh(some.inputs, lambda outputs: some.score(outputs, draw_noise(self.rng, outputs)))
 
     def _precondition(self, batch: LocalModel, gradient: Tensor, report: Step) -> Tensor:
         if self.options.preconditioner == "kfac":
@@ -138,14 +136,14 @@ class Subproblem:
         if not 1e-20 < slope < math.inf:
             self._forget_broken_curvature(slope)
             return outputs, None
-        rows = draw_rows(self.rng, len(batch), self.options.probe_samples, outputs.device)
-        inputs, here, start = take(batch.inputs, rows), outputs[rows], self.network.weights()
+        rows = self._draw(batch, self.options.probe_samples)
+        probed, here, start = batch.subset(rows), outputs[rows], self.network.weights()
         implied = math.sqrt(2 * PROBE_KL / slope)
         for _ in range(4):
             step = self.calibration * implied
             self.network.move(start, direction, step)
-            there = self.network.outputs(inputs)
-            kl, value_move = float(batch.family.kl(here, there).mean()), float(batch.value_moves(here, there).mean())
+            there = self.network.outputs(probed.inputs)
+            kl, value_move = probed.kl(there, here), float(batch.value_moves(here, there).mean())
             size = max(kl, value_move * PROBE_KL / batch.value.radius) if batch.value else kl
             correction = math.sqrt(PROBE_KL / max(size, 1e-6)) if math.isfinite(size) else 0.1
             self.calibration = min(max(self.calibration * max(correction, 0.1), 1e-4), 1e4)
@@ -156,7 +154,6 @@ class Subproblem:
             return outputs, None
         policy_slope = slope
         if batch.value:
-            probed = batch.subset(rows)
             policy_slope = float((probed.gains(there) - probed.gains(here)).mean()) / step
         return outputs, Line(start, direction, slope, policy_slope, max(kl, 1e-9) / step**2, value_move / step**2)
 
@@ -190,7 +187,7 @@ class Subproblem:
         level = model.objective(before)
         if abs(model.objective(after) - level) / (1 + abs(level)) <= GAIN_TOLERANCE:
             return "small gain"
-        start, now = (float(model.family.entropy(outputs).mean()) for outputs in (model.reference, after))
+        start, now = (float(model.entropies(outputs).mean()) for outputs in (model.reference, after))
         if abs(now - start) / (1 + abs(start)) >= ENTROPY_TOLERANCE:
             return "entropy"
         return None
@@ -202,7 +199,7 @@ class Subproblem:
         It is taken at the old mean: around the new one the good actions lie closer, which would collapse entropy.
         """
         assert self.log_std is not None
-        columns = slice(len(self.log_std), 2 * len(self.log_std))
+        columns = slice(model.family.width - len(self.log_std), model.family.width)
         origin = origin[newest := model.newest]
         slope = model.slopes(origin, newest)[:, columns].mean(0) * len(model)
         multiplier = math.sqrt(2 * model.kl(outputs)) / report.gradient_norm if report.gradient_norm else 0.0

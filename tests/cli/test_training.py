@@ -65,7 +65,6 @@ def test_own_env_from_config_to_eval(stro, tmp_path):
         ("train --env CartPole-v1 --seed -1", "seed is -1"),
         ("train --env CartPole-v1 --seed 1 --set seed=2", "given twice"),
         ("train --env CartPole-v1 --device cuda:99", "no such GPU"),
-        ("train --env tests.toy_envs:Mixed-v0", "mixes continuous and discrete"),
         ("train --config absent.yaml", "Cannot read absent.yaml"),
         ("resume absent", "not a run folder"),
         ("eval absent", "not a run folder"),

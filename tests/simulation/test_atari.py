@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from stro import STRO
-from stro.agent import learner
+from stro.agent.surrogates import sampled
 from stro.errors import InputError
 from stro.simulation.backends import backend_for
 from stro.simulation.backends.atari import Atari
@@ -113,9 +113,9 @@ def test_breakouts_ball_is_served_under_sticky_actions():
 
 
 def test_a_streak_keeps_frames_as_bytes_and_rolls_the_shared_critic_back(monkeypatch):
-    monkeypatch.setattr(learner, "paired_gain", lambda *_: Gain(-1.0, 1.0))
+    monkeypatch.setattr(sampled, "paired_gain", lambda *_: Gain(-1.0, 1.0))
     model = STRO("CnnPolicy", "ALE/Pong-v5", n_envs=2, n_steps=8, seed=0, cores=1, max_rejections=3)
     before = model.policy.parameters_to_vector()
     assert [update.verdict for update in learn_and_log(model, 48)] == ["initial", "rejected", "rejected"]
-    assert [batch.observations.dtype for batch in model.learner.pool] == [torch.uint8] * 3
+    assert [batch.observations.dtype for batch in model._learner.state.incumbent.batches] == [torch.uint8] * 3
     np.testing.assert_array_equal(model.policy.parameters_to_vector(), before)

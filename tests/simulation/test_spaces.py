@@ -53,7 +53,6 @@ def test_conversions_land_in_their_spaces_one_by_one_and_in_batches(observations
     [
         (spaces.Text(5), spaces.Discrete(2), "no fixed size"),
         (spaces.Dict(a=spaces.Sequence(spaces.Discrete(2))), spaces.Discrete(2), "no fixed size"),
-        (spaces.Discrete(2), spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]), "mixes continuous and discrete"),
     ],
 )
 def test_what_cannot_be_converted_is_refused_with_the_reason(observations, actions, message):

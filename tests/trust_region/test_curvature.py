@@ -16,6 +16,10 @@ def network_of(module, inputs, chunk=8192):
     return ModuleNetwork(module, module.double(), list(module.parameters()), inputs, chunk)
 
 
+def kl_of(family):
+    return lambda old, new, _: family.kl(old, new)
+
+
 def dense_fisher(network, inputs, family):
     """The expected outer product of the score, summed over every action of a categorical."""
     total = 0
@@ -44,7 +48,7 @@ def test_fisher_products_equal_the_dense_fisher_for_any_layers(chunk):
     inputs, family = torch.randn(7, 1, 4, 4).double(), Categorical([3])
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Tanh(), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 3))
     network = network_of(module, inputs, chunk)
-    dense, product = dense_fisher(network, inputs, family), network.fisher(inputs, family.kl)
+    dense, product = dense_fisher(network, inputs, family), network.fisher(inputs, kl_of(family))
     for vector in torch.randn_like(dense[:2]):
         torch.testing.assert_close(product(vector), dense @ vector)
 
@@ -66,7 +70,7 @@ def test_convolution_factors_are_exact_when_positions_are_independent():
     kfac = Kfac(network, 1e-12, memory=0.0)
     kfac.refresh(inputs, lambda outputs: torch.eye(3).double().repeat(2, 1).repeat_interleave(16, 1) * 3**0.5)
     vector = torch.randn_like(network.weights())
-    product = network.fisher(inputs, lambda old, new: 0.5 * (new - old).square().sum(1))(vector)
+    product = network.fisher(inputs, lambda old, new, _: 0.5 * (new - old).square().sum(1))(vector)
     torch.testing.assert_close(kfac.solve(product), vector, atol=1e-3, rtol=1e-3)
 
 
@@ -77,7 +81,7 @@ def test_kfac_gives_the_natural_gradient_of_a_linear_gaussian():
         lambda x: torch.cat([layer(x), log_std.expand(len(x), 2)], 1), layer, [*layer.parameters()], inputs
     )
     vector = torch.randn_like(network.weights())
-    solved = kfac_of(network, inputs, family, 1e-14).solve(network.fisher(inputs, family.kl)(vector))
+    solved = kfac_of(network, inputs, family, 1e-14).solve(network.fisher(inputs, kl_of(family))(vector))
     torch.testing.assert_close(solved, vector, atol=1e-3, rtol=1e-3)
 
 
@@ -139,7 +143,7 @@ def test_the_hand_written_mlp_equals_autograd(activation, layer, sizes):
     slopes, vector, found = torch.randn(9, 2 * n), torch.randn_like(mlp.flat), []
     for network, x in ((mlp, nn.functional.pad(inputs, (0, 1), value=1.0)), (reference, inputs)):
         signals = network.signals(x, lambda _: slopes)
-        found.append([network.gradient(x, lambda *_: slopes), signals, network.fisher(x, Gaussian(n).kl)(vector)])
+        found.append([network.gradient(x, lambda *_: slopes), signals, network.fisher(x, kl_of(Gaussian(n)))(vector)])
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 

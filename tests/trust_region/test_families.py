@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions as d
 
-from stro.trust_region.families import Bernoulli, Categorical, Gaussian
+from stro.trust_region.families import Bernoulli, Categorical, Gaussian, Mixed
 
 FAMILIES = {
     "gaussian": (Gaussian(3), lambda out: [d.Normal(out[:, i], out[:, 3 + i].exp()) for i in range(3)]),
@@ -14,6 +14,7 @@ FAMILIES = {
         lambda out: [d.Categorical(logits=out[:, i]) for i in (slice(2), slice(2, 5))],
     ),
     "bernoulli": (Bernoulli(3), lambda out: [d.Bernoulli(logits=out[:, i]) for i in range(3)]),
+    "mixed": (Mixed(1, [3]), lambda out: [d.Normal(out[:, 0], out[:, 4].exp()), d.Categorical(logits=out[:, 1:4])]),
 }
 each_family = pytest.mark.parametrize(("family", "components"), FAMILIES.values(), ids=FAMILIES)
 

@@ -13,7 +13,7 @@ from stro.trust_region.local_model import MAX_LOG_RATIO
 from stro.trust_region.network import Inputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rollout:
     """What happened. Shapes are (steps, envs), or (steps·envs, ...) in the same order for what a network reads."""
 
@@ -27,6 +27,10 @@ class Rollout:
     edge_rows: Tensor
     edge_observations: Inputs
     behaviour: Tensor  # log-probabilities of the actions when they were taken
+    offsets: Tensor | None = None  # added to the policy's outputs, to rule masked actions out
+
+    def masked(self, outputs: Tensor) -> Tensor:
+        return outputs if self.offsets is None else outputs + self.offsets
 
     def facts(self) -> dict[str, Any]:
         """The fields of a plain `Rollout`."""
@@ -43,7 +47,7 @@ class Rollout:
         return advantages(errors, self.done, settings.gamma * settings.gae_lambda, weights)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Batch(Rollout):
     """A rollout as one policy and one critic see it."""
 
@@ -56,6 +60,7 @@ class Batch(Rollout):
 
 def appraise(rollout: Rollout, outputs: Tensor, bridge: Bridge, settings: StroSettings, revalue: bool = True) -> Batch:
     """The critic is the one that the policy holds, or without `revalue` the one that last saw this batch."""
+    outputs = rollout.masked(outputs)
     if isinstance(rollout, Batch) and not revalue:
         values, following = rollout.values, rollout.next_values
     else:

@@ -23,7 +23,7 @@ class Collector:
 
     def __init__(
         self,
-        model: OnPolicyAlgorithm,
+        model: Any,
         bridge: Bridge,
         settings: StroSettings,
         env: VecEnv,

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any
 
 import torch
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import Tensor, nn
 
@@ -18,8 +19,9 @@ from stro.agent.policies.tensors import Slots, Weights, as_tensors
 from stro.agent.policies.views import ModuleView, View
 from stro.errors import InputError
 from stro.simulation.spaces import has_images
-from stro.trust_region.families import Family, Gaussian
-from stro.trust_region.module_network import parameters_behind, recording
+from stro.trust_region.blocks import blocks_of, recording
+from stro.trust_region.families import Family
+from stro.trust_region.module_network import parameters_behind
 from stro.trust_region.network import Inputs, count, take
 
 IMAGE_CHUNK = 128
@@ -31,7 +33,7 @@ def _some(observations: Inputs) -> Inputs:
     return take(observations, slice(None, None, count(observations) // CHECKED_ROWS | 1))
 
 
-def _close(one: Tensor, other: Tensor) -> bool:
+def close(one: Tensor, other: Tensor) -> bool:
     return one.numel() == other.numel() and torch.allclose(one.flatten(), other.flatten().to(one), 1e-3, 1e-3)
 
 
@@ -42,6 +44,8 @@ class Bridge:
     """
 
     family: Family
+    replaces_actions = False  # whether `forward` plays something else than what it draws
+    own_cnn = False  # whether its images go through stro's own network
 
     def __init__(self, policy: ActorCriticPolicy, example: Inputs) -> None:
         policy.set_training_mode(False)  # dropout and batch statistics would blur the KL
@@ -52,7 +56,7 @@ class Bridge:
         linear = {module: name for name, module in policy.named_modules() if type(module) is nn.Linear}
         with torch.enable_grad():
             acting = [names[p] for p in parameters_behind(self.outputs(self._example), policy)]
-            with recording(list(linear)) as calls:
+            with recording([block for block in blocks_of(policy) if block.module in linear]) as calls:
                 values = self.values(self._example)
             self.valuing = [names[p] for p in parameters_behind(values, policy)]
         if not acting:
@@ -64,7 +68,7 @@ class Bridge:
         self._free_std = "log_std" in acting and len(self._moved) > 1 and self._log_std_is_plain()
 
         # The value's last layer, and how much of a change in its bias reaches the value.
-        layers: list[Any] = [layer for layer, _, _ in calls]
+        layers: list[Any] = [block.module for block, _, _ in calls]
         heads = [m for m in layers if m.out_features == 1 and all(names[p] in self.valuing for p in m.parameters())]
         self.value_head, self.bias_slope = linear[heads[-1]] if heads else None, 0.0
         if heads and heads[-1].bias is not None:
@@ -91,14 +95,16 @@ class Bridge:
         def forward_values(observations: Any) -> Tensor:
             return policy(observations)[1]
 
-        own = getattr(policy.predict_values, "__func__", None) is not ActorCriticPolicy.predict_values
-        trust = own or _close(forward_values(example), policy.predict_values(example))
+        stock = ActorCriticPolicy.predict_values, MaskableActorCriticPolicy.predict_values
+        own = getattr(policy.predict_values, "__func__", None) not in stock
+        trust = own or close(forward_values(example), policy.predict_values(example))
         self._values: Callable[[Any], Tensor] = policy.predict_values if trust else forward_values
         # `forward` may replace the action that it drew, and then only `evaluate_actions` scores the one played.
         for score, source in product((self._drawn, self._evaluated), (policy.get_distribution, left_by_forward)):
             for family, read in candidates(source(example), policy.action_space):
-                self._distribution, self.family, self._read = source, family, read
+                self._distribution, self.family, self.read = source, family, read
                 if self._agrees(example, score):
+                    self.replaces_actions = score != self._drawn
                     return
         raise InputError(
             f"{type(policy).__name__} acts by other probabilities than its get_distribution gives, so STRO cannot "
@@ -116,7 +122,7 @@ class Bridge:
     def _agrees(self, observations: Inputs, score: Callable[[Any], tuple[Tensor, Tensor]]) -> bool:
         actions, log_probs = score(observations)
         with suppress(RuntimeError, TypeError, IndexError):  # the family does not even fit the shapes
-            return _close(self.family.log_prob(self.outputs(observations), actions), log_probs)
+            return close(self.family.log_prob(self.outputs(observations), actions), log_probs)
         return False
 
     @torch.no_grad()
@@ -132,21 +138,25 @@ class Bridge:
 
     @torch.no_grad()
     def _log_std_is_plain(self) -> bool:
-        """Whether `log_std` is the outputs' second half as it stands, and so can take a step of its own."""
+        """Whether `log_std` is the outputs' last part as it stands, and so can take a step of its own."""
         kept, before = self.slots.read(["log_std"]), self.outputs(self._example)
-        if not isinstance(self.family, Gaussian) or kept["log_std"].shape != (self.family.n_actions,):
+        if not self.family.n_normal or kept["log_std"].shape != (self.family.n_normal,):
             return False
         self.slots.write({"log_std": kept["log_std"] - 1})
         mean, log_std = self.family.split(before - self.outputs(self._example))
         self.slots.write(kept)
-        return not mean.any() and _close(log_std, torch.ones_like(log_std))
+        return not mean.any() and close(log_std, torch.ones_like(log_std))
 
     def tensors(self, observations: Any) -> Any:
         return as_tensors(observations, self.device)
 
+    def observed(self, inputs: Inputs) -> Inputs:
+        """The observations in what the policy reads."""
+        return inputs
+
     def outputs(self, observations: Inputs) -> Tensor:
         """The family's parameters, from the weights that the policy holds."""
-        return self._read(self._distribution(observations))
+        return self.read(self._distribution(observations))
 
     def values(self, observations: Inputs) -> Tensor:
         return self._values(observations).reshape(-1, 1)

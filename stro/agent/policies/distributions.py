@@ -2,24 +2,82 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
-from torch import Tensor, distributions
+from stable_baselines3.common.distributions import DiagGaussianDistribution
+from torch import Tensor, distributions, nn
 
 from stro.errors import InputError
-from stro.trust_region.families import Bernoulli, Categorical, Family, Gaussian, SamplingFamily
+from stro.simulation.spaces import MixedBox, choice_sizes
+from stro.trust_region.families import RULED_OUT, Bernoulli, Categorical, Family, Gaussian, Mixed, SamplingFamily
 from stro.trust_region.torch_family import TorchFamily, base_of, parameters_of
+
+USUAL_KINDS = (distributions.Normal, distributions.Categorical, distributions.Bernoulli)
+
+
+class MixedDistribution(DiagGaussianDistribution):
+    """Normals and choices, for a `MixedBox`. To SB3's policy it is a Gaussian whose mean also holds the logits."""
+
+    distribution: Any
+
+    def __init__(self, space: MixedBox) -> None:
+        super().__init__(spaces.flatdim(space.continuous))
+        self.sizes = space.sizes
+
+    def proba_distribution_net(self, latent_dim: int, log_std_init: float = 0.0) -> tuple[nn.Module, nn.Parameter]:
+        log_std = super().proba_distribution_net(latent_dim, log_std_init)[1]
+        return nn.Linear(latent_dim, self.action_dim + sum(self.sizes)), log_std
+
+    def proba_distribution(self, mean_actions: Tensor, log_std: Tensor) -> Self:
+        mean, *logits = mean_actions.split([self.action_dim, *self.sizes], 1)
+        choices = [distributions.Categorical(logits=part) for part in logits]
+        self.distribution = [distributions.Normal(mean, log_std.exp().expand_as(mean)), *choices]
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        (normal, *choices), chosen = self.distribution, actions[:, self.action_dim :].long().T
+        scores = (choice.log_prob(index) for choice, index in zip(choices, chosen, strict=True))
+        return sum(scores, normal.log_prob(actions[:, : self.action_dim]).sum(1))
+
+    def entropy(self) -> Tensor:
+        normal, *choices = self.distribution
+        return sum((choice.entropy() for choice in choices), normal.entropy().sum(1))
+
+    def sample(self) -> Tensor:
+        return choose(self, None, deterministic=False)
+
+    def mode(self) -> Tensor:
+        return choose(self, None, deterministic=True)
 
 
 def family_for(space: spaces.Space) -> SamplingFamily:
-    """The family of SB3's default distribution."""
-    if isinstance(space, spaces.Discrete):
-        return Categorical([int(space.n)])
-    if isinstance(space, spaces.MultiDiscrete):
-        return Categorical(space.nvec.tolist())
+    """The family of the default distribution."""
+    if isinstance(space, MixedBox):
+        return Mixed(spaces.flatdim(space.continuous), space.sizes)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Categorical(choice_sizes(space))
     return (Bernoulli if isinstance(space, spaces.MultiBinary) else Gaussian)(spaces.flatdim(space))
+
+
+def choose(distribution: Any, masks: Tensor | None, deterministic: bool) -> Tensor:
+    """Rows of actions from one of SB3's distributions, among those that `masks` allow."""
+    actions, used = [], 0
+    for part in _parts(distribution):
+        if isinstance(part, distributions.Normal):
+            actions.append(part.loc if deterministic else part.sample())
+            continue
+        logits = part.logits  # type: ignore[attr-defined]
+        bits = isinstance(part, distributions.Bernoulli)
+        logits = torch.stack([torch.zeros_like(logits), logits], 2) if bits else logits[:, None]
+        if masks is not None:
+            size = logits.shape[1] * logits.shape[2]
+            logits = torch.where(masks[:, used : used + size].reshape(-1, *logits.shape[1:]), logits, RULED_OUT)
+            used += size
+        chosen = logits.argmax(2) if deterministic else distributions.Categorical(logits=logits).sample()
+        actions.append(chosen.float())
+    return torch.cat(actions, 1)
 
 
 def as_sb3_actions(actions: Tensor, space: spaces.Space) -> Tensor:
@@ -29,7 +87,7 @@ def as_sb3_actions(actions: Tensor, space: spaces.Space) -> Tensor:
 
 def _parts(distribution: Any) -> list[distributions.Distribution]:
     """The torch distributions inside one of SB3's."""
-    inner = getattr(distribution, "distribution", distribution)
+    inner = getattr(distribution, "distributions", None) or getattr(distribution, "distribution", distribution)
     parts = list(inner) if isinstance(inner, list | tuple) else [inner]
     if not all(isinstance(part, distributions.Distribution) for part in parts):
         raise InputError(
@@ -39,9 +97,13 @@ def _parts(distribution: Any) -> list[distributions.Distribution]:
     return parts
 
 
-def _mean_and_log_std(distribution: Any) -> Tensor:
-    normal: Any = base_of(_parts(distribution)[0])
-    return torch.cat([normal.loc.flatten(1), normal.scale.log().flatten(1)], 1)
+def _usual_outputs(distribution: Any) -> Tensor:
+    """Means, logits, then log standard deviations."""
+    first, *rest = _parts(distribution)
+    if not isinstance(normal := base_of(first), distributions.Normal):
+        return parameters_of([first, *rest])
+    logits = [parameters_of(rest)] if rest else []
+    return torch.cat([normal.loc.flatten(1), *logits, normal.scale.log().flatten(1)], 1)
 
 
 def _parameters(distribution: Any) -> Tensor:
@@ -59,8 +121,13 @@ def candidates(distribution: Any, space: spaces.Space) -> Iterator[tuple[Family,
                 f"STRO bounds each step by a KL divergence, and torch has none for {type(part).__name__}. "
                 "Give it one with torch.distributions.register_kl, or choose another distribution."
             ) from None
-    if all(type(base_of(part)).__name__ == type(usual).__name__.replace("Gaussian", "Normal") for part in parts):
-        yield usual, _mean_and_log_std if isinstance(usual, Gaussian) else _parameters
+    kinds = {kind for part in parts for kind in USUAL_KINDS if isinstance(base_of(part), kind)}
+    if isinstance(space, MixedBox) and not isinstance(distribution, MixedDistribution):
+        raise InputError("SB3's policies cannot take actions with discrete and continuous parts. Subclass stro's.")
+    if kinds == {distributions.Categorical} and usual.sizes:  # sb3-contrib makes a choice of each bit
+        yield Categorical(usual.sizes), _usual_outputs
+    elif kinds:
+        yield usual, _usual_outputs
     scorer = copy.copy(distribution)
 
     def log_prob_of(parts: list[Any], actions: Tensor) -> Tensor:

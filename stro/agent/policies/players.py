@@ -1,4 +1,4 @@
-"""Choose the actions of one rollout with one of stro's policies, and keep its outputs."""
+"""Choose the actions of one rollout, and keep the policy's outputs."""
 
 import math
 from typing import Any
@@ -6,37 +6,69 @@ from typing import Any
 import numpy as np
 import torch
 
+from stro.agent.policies.bridge import Bridge
+from stro.agent.policies.recurrent import RecurrentBridge
 from stro.agent.policies.shortcuts import ACTIVATIONS, OwnBridge, PlainBridge
 from stro.agent.policies.views import encoder
-from stro.trust_region.families import Gaussian
+from stro.errors import InputError
+from stro.trust_region.families import SamplingFamily
 
 
 class Player:
-    """Runs the policy's layers in torch. The rollout's noise is drawn at once."""
+    """Runs the policy in torch. The rollout's noise is drawn at once. With `masked`, it keeps each step's `offsets`."""
 
-    def __init__(self, bridge: OwnBridge, rng: np.random.Generator, n_steps: int, n_envs: int) -> None:
-        self.bridge, self.family = bridge, bridge.family
-        self.noise = self.family.draw_noise(rng, (n_steps, n_envs))
+    def __init__(self, bridge: Bridge, rng: np.random.Generator, n_steps: int, n_envs: int, masked: bool) -> None:
+        self.bridge = bridge
+        self.family: Any = bridge.family
+        if isinstance(self.family, SamplingFamily):
+            self.noise = self.family.draw_noise(rng, (n_steps, n_envs))
+        if masked and (bridge.replaces_actions or not isinstance(self.family, SamplingFamily)):
+            raise InputError(f"{type(bridge.policy).__name__} draws its actions in its own way, so it takes no masks.")
         self.outputs = np.empty((n_steps, n_envs, self.family.width + bridge.shared), np.float32)
+        self.offsets = np.zeros_like(self.outputs) if masked else None
         self.follow_edits()
 
     def follow_edits(self) -> None:
         """Take up whatever a callback has done to the policy's weights."""
 
-    def act(self, step: int, observations: Any) -> np.ndarray:
-        actions = self._act(step, observations)
-        if not math.isfinite(self.outputs[step].sum()):
+    def act(self, step: int, inputs: Any, masks: np.ndarray | None) -> np.ndarray:
+        outputs = self.outputs[step]
+        actions = self._fill(outputs, inputs)
+        if not math.isfinite(outputs.sum()):
             raise FloatingPointError("The policy's outputs are not finite.")
-        return actions
+        if masks is not None and self.offsets is not None:
+            self.offsets[step, :, : self.family.width] = self.family.offsets(masks)
+            outputs += self.offsets[step]
+        elif actions is not None:
+            return actions
+        return self.family.sample(outputs, self.noise[step])
 
     @torch.no_grad()
-    def _act(self, step: int, observations: Any) -> np.ndarray:
-        bridge = self.bridge
-        latent, outputs = bridge.act(bridge.tensors(observations), with_value=bridge.shared)
-        self.outputs[step] = outputs.cpu().numpy()
-        if bridge.sde:
-            return self.outputs[step, :, : self.family.n_actions] + bridge.sde.get_noise(latent).cpu().numpy()
-        return self.family.sample(self.outputs[step], self.noise[step])
+    def _fill(self, outputs: np.ndarray, inputs: Any) -> np.ndarray | None:
+        """Compute the outputs. Returns actions too, if the policy has its own way to draw them."""
+        bridge, tensors = self.bridge, self.bridge.tensors(inputs)
+        if not (isinstance(bridge, OwnBridge) and bridge.sde):
+            outputs[:] = (bridge.joint if bridge.shared else bridge.outputs)(tensors).cpu().numpy()
+            return None
+        latent, found = bridge.act(tensors, with_value=bridge.shared)
+        outputs[:] = found.cpu().numpy()
+        return outputs[:, : self.family.n_actions] + bridge.sde.get_noise(latent).cpu().numpy()
+
+
+class RecurrentPlayer(Player):
+    """`next_memory` is what the policy has in mind after the last step."""
+
+    bridge: RecurrentBridge
+
+    @torch.no_grad()
+    def _fill(self, outputs: np.ndarray, inputs: Any) -> np.ndarray:
+        bridge, tensors = self.bridge, self.bridge.tensors(inputs)
+        actions, distribution, _, memory = bridge.step(tensors)
+        self.next_memory = memory.cpu().numpy()
+        outputs[:, : self.family.width] = bridge.read(distribution).cpu().numpy()
+        if bridge.shared:
+            outputs[:, -1:] = bridge.values(tensors).cpu().numpy()
+        return actions.cpu().numpy()
 
 
 class NumpyPlayer(Player):
@@ -58,24 +90,26 @@ class NumpyPlayer(Player):
             (weights[f"{name}.weight"].numpy().T, weights[f"{name}.bias"].numpy()[None])
             for name in bridge.layers("policy_net", "action_net")
         ]
-        names = ("action_scale.shift", "action_scale.scale", "log_std") if isinstance(self.family, Gaussian) else ()
+        names = ("action_scale.shift", "action_scale.scale", "log_std") if self.family.n_normal else ()
         self.gaussian = [weights[name].numpy()[None] for name in names]
 
-    def _act(self, step: int, observations: Any) -> np.ndarray:
-        x, outputs = self.encode(observations), self.outputs[step]
+    def _fill(self, outputs: np.ndarray, inputs: Any) -> None:
+        x = self.encode(inputs)
         for weight, bias in self.hidden:
             x = x.dot(weight)
             x += bias
             self.activate(x)
         x = x.dot(self.last[0])
-        if not self.gaussian:
-            return self.family.sample(np.add(x, self.last[1], out=outputs), self.noise[step])
-        shift, scale, log_std = self.gaussian
-        mean = (x + self.last[1]) * scale + shift
-        outputs[:, : mean.shape[1]], outputs[:, mean.shape[1] :] = mean, log_std
-        return mean + np.exp(log_std) * self.noise[step]
+        if self.gaussian:
+            shift, scale, log_std = self.gaussian
+            outputs[:, : x.shape[1]], outputs[:, x.shape[1] :] = (x + self.last[1]) * scale + shift, log_std
+        else:
+            np.add(x, self.last[1], out=outputs)
 
 
-def make_player(bridge: OwnBridge, rng: np.random.Generator, n_steps: int, n_envs: int) -> Player:
-    in_numpy = isinstance(bridge, PlainBridge) and bridge.device.type == "cpu"
-    return (NumpyPlayer if in_numpy else Player)(bridge, rng, n_steps, n_envs)
+def make_player(bridge: Bridge, *arguments: Any) -> Player:
+    if isinstance(bridge, RecurrentBridge):
+        return RecurrentPlayer(bridge, *arguments)
+    return (NumpyPlayer if isinstance(bridge, PlainBridge) and bridge.device.type == "cpu" else Player)(
+        bridge, *arguments
+    )

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from stro.agent.policies.bridge import Bridge
 from stro.agent.policies.distributions import family_for
 from stro.agent.policies.layers import QuickTanh, SmallCnn
-from stro.agent.policies.networks import PLAIN_EXTRACTORS, POLICIES, structure
+from stro.agent.policies.networks import PLAIN_EXTRACTORS, POLICIES, has_memory, structure
+from stro.agent.policies.recurrent import RecurrentBridge
 from stro.agent.policies.tensors import as_tensors
 from stro.agent.policies.views import MlpView, View
 from stro.agent.resources import prefers_bfloat16
 from stro.simulation.spaces import has_images, is_image
-from stro.trust_region.families import Gaussian, SamplingFamily
+from stro.trust_region.families import SamplingFamily
 from stro.trust_region.mlp import RELU, TANH
 from stro.trust_region.network import Inputs
 
@@ -57,8 +58,8 @@ class OwnBridge(Bridge):
         columns = [policy.action_net(latent)]
         if self.sde:
             columns.append(0.5 * (latent.square() @ self.sde.get_std(policy.log_std).square() + self.sde.epsilon).log())
-        elif isinstance(self.family, Gaussian):
-            columns.append(policy.log_std.expand_as(columns[0]))
+        elif self.family.n_normal:
+            columns.append(policy.log_std.expand(len(latent), -1))
         if with_value:
             columns.append(policy.value_net(policy.mlp_extractor.forward_critic(features)))
         return latent, torch.cat(columns, 1)
@@ -89,7 +90,7 @@ class PlainBridge(OwnBridge):
     def actor_view(self) -> View:
         if not self._copies(names := self.layers("policy_net", "action_net")):
             return super().actor_view()
-        return MlpView(self.policy, names, ACTIVATIONS[self.policy.activation_fn], isinstance(self.family, Gaussian))
+        return MlpView(self.policy, names, ACTIVATIONS[self.policy.activation_fn], self.family.n_normal)
 
     def critic_view(self) -> View | None:
         if not self._copies(names := self.layers("value_net", "value_net")):
@@ -105,6 +106,8 @@ class PlainBridge(OwnBridge):
 def bridge_for(policy: Any, observations: Any) -> Bridge:
     """`observations` are a batch that the policy has met."""
     example = as_tensors(observations, policy.device)
+    if has_memory(policy):
+        return RecurrentBridge(policy, example)
     if type(policy) not in POLICIES.values() or structure(policy) != policy.built_as or policy.squash_output:
         return Bridge(policy, example)
     flat = type(policy.features_extractor) in PLAIN_EXTRACTORS and not has_images(policy.observation_space)

@@ -29,7 +29,7 @@ class Statistics:
         unused = any(m.unused for m in self._normalizers) or any(m.num_batches_tracked == 0 for m in self._norms)
         if not (unused or any(cnn.is_blank for cnn in small_cnns(self.bridge.policy))):
             return None
-        take_backgrounds(self.bridge.policy, observations)
+        take_backgrounds(self.bridge.policy, self.bridge.observed(observations))
         return self.moved(weights | self.bridge.slots.read(self._buffers), observations, 1.0)
 
     @torch.no_grad()
@@ -38,13 +38,13 @@ class Statistics:
         slots = self.bridge.slots
         slots.write(weights)
         for normalizer in self._normalizers:
-            normalizer.absorb(observations, fraction)
+            normalizer.absorb(self.bridge.observed(observations), fraction)
         if self._norms:
             momenta = [norm.momentum for norm in self._norms]
             try:
                 for norm in self._norms:
                     norm.training, norm.momentum = True, fraction * (norm.momentum or 0.1)
-                self.bridge.policy(take(observations, slice(-BATCH_NORM_ROWS, None)))
+                self.bridge.joint(take(observations, slice(-BATCH_NORM_ROWS, None)))
             finally:
                 for norm, momentum in zip(self._norms, momenta, strict=True):
                     norm.training, norm.momentum = False, momentum

@@ -75,7 +75,7 @@ class ModuleView(View):
 
     def layer(self, name: str | None) -> int | None:
         wanted = name and self.slots.module.get_submodule(name)
-        return next((i for i, layer in enumerate(self.network.layers) if layer is wanted), None)
+        return next((i for i, layer in enumerate(self.network.layers) if layer.module is wanted), None)
 
     @contextmanager
     def in_units(self, unit: float, head: str | None) -> Iterator[None]:
@@ -130,16 +130,16 @@ class MlpView(View):
     private = True
     network: Mlp
 
-    def __init__(self, policy: Any, names: list[str], activation: Activation, gaussian: bool = False) -> None:
+    def __init__(self, policy: Any, names: list[str], activation: Activation, n_normal: int = 0) -> None:
         self.names, self.space, self.standardised = names, policy.observation_space, policy.normalizer.keys
         layers = [policy.get_submodule(name) for name in names]
         sizes = [layers[0].in_features, *(layer.out_features for layer in layers)]
-        self.network = network = Mlp(sizes, activation, sizes[-1] * gaussian)
+        self.network = network = Mlp(sizes, activation, n_normal)
         self._moved: Weights = {}
         self._fixed: Weights = {}
         for name, block in zip(names, network.blocks(network.flat)[0], strict=True):
             self._moved |= {f"{name}.weight": block[:, :-1], f"{name}.bias": block[:, -1]}
-        if gaussian:
+        if n_normal:
             self._fixed = {"action_scale.shift": network.shift, "action_scale.scale": network.scale}
             (self._moved if policy.log_std.requires_grad else self._fixed)["log_std"] = network.tail
             self.log_std = self._moved.get("log_std")

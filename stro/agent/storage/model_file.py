@@ -24,7 +24,7 @@ ARGUMENTS = ("policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs")
 ATTRIBUTES = (
     *("num_timesteps", "_total_timesteps", "_current_progress_remaining", "_n_updates", "_stats_window_size"),
     *("seed", "verbose", "tensorboard_log", "mu", "_last_obs", "_last_episode_starts", "_last_original_obs"),
-    *("ep_info_buffer", "ep_success_buffer", *PPO_DEFAULTS),
+    *("carried", "ep_info_buffer", "ep_success_buffer", *PPO_DEFAULTS),
 )
 
 

@@ -33,7 +33,7 @@ def training_state(model: OnPolicyAlgorithm) -> dict[str, Any]:
     }
     if isinstance(model, STRO):
         learner = model.learner(model._last_obs).state_dict()
-        return state | {"learner": learner, "generator": model.rng.bit_generator.state}
+        return state | {"learner": learner, "generator": model.rng.bit_generator.state, "carried": model.carried}
     if normalizer := model.get_vec_normalize_env():
         state |= {"statistics": [vars(each) for each in _statistics(normalizer)], "returns": normalizer.returns}
     return state | {"optimizer": model.policy.optimizer.state_dict()}
@@ -48,7 +48,7 @@ def restore_training_state(model: OnPolicyAlgorithm, state: dict[str, Any]) -> b
     model.ep_success_buffer = deque(maxlen=model._stats_window_size)
     if isinstance(model, STRO):
         model.learner(state["last_observations"]).load_state_dict(state["learner"])
-        model.rng.bit_generator.state = state["generator"]
+        model.rng.bit_generator.state, model.carried = state["generator"], state.get("carried", {})
     else:
         model.policy.optimizer.load_state_dict(state["optimizer"])
     if normalizer := model.get_vec_normalize_env():

@@ -17,7 +17,7 @@ from stro.agent.surrogates.shared_value import SharedValue
 from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import Gain, episode_gain, paired_gain, whole_episodes
 from stro.trust_region.exploration import Walk, entropy_share, random_preference
-from stro.trust_region.families import Bernoulli, Categorical, Gaussian
+from stro.trust_region.families import Bernoulli, Categorical
 from stro.trust_region.local_model import BoundsTerm, LocalModel
 from stro.trust_region.network import join
 from stro.trust_region.subproblem import Step
@@ -34,7 +34,8 @@ class SampledSurrogate(Surrogate):
         self.critic = view and Critic(bridge, view, settings, rngs[0], background)
         self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
         if isinstance(space := bridge.policy.action_space, spaces.Box):
-            parts = space.low.ravel(), space.high.ravel(), action_frame(space)[1]
+            half = action_frame(space)[1]
+            parts = space.low.ravel()[: len(half)], space.high.ravel()[: len(half)], half
             self._range = [torch.tensor(part, dtype=torch.float32, device=bridge.device) for part in parts]
 
     def seen_by(self, weights: Weights, rollout: Batch) -> Batch:
@@ -73,9 +74,12 @@ class SampledSurrogate(Surrogate):
             values = join([b.values for b in pool]).flatten()
             value = self.shared_value.term(values, advantages, raw_weights, pool[-1].rewards, settings.value_radius)
             spread = value.spread
+        # A rollout from before the masks were turned on allowed everything.
+        masks = [b.masked(torch.zeros_like(b.outputs)) for b in pool if any(b.offsets is not None for b in pool)]
+        offsets = join(masks) if masks else None
         signal, ent_coef = weights * centred / spread, settings.ent_coef
         if settings.entropy_floor and isinstance(family, Categorical | Bernoulli):
-            share = entropy_share(family, reference)
+            share = entropy_share(family, reference, offsets)
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
             self.walk.update(share, pool[-1].rewards)
             if self.walk.wandering:
@@ -83,11 +87,11 @@ class SampledSurrogate(Surrogate):
                 signal = weights * (preference - (weights * preference).mean())
         inputs, newest = join([b.observations for b in pool]), slice(-len(pool[-1].actions), None)
         bounds = self._bounds(reference)
-        return LocalModel(family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest)
+        return LocalModel(family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets)
 
     def _bounds(self, reference: Tensor) -> BoundsTerm | None:
         family = self.bridge.family
-        if not (isinstance(family, Gaussian) and self.settings.bounds_pull) or self.bridge.policy.squash_output:
+        if not (family.n_normal and self.settings.bounds_pull) or self.bridge.policy.squash_output:
             return None
         low, high, half = self._range
         mean, log_std = family.split(reference)

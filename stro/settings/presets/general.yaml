@@ -1,4 +1,5 @@
 # What an environment gets when nothing is known of it but its spaces and its time limit.
+all: {masks: auto}
 ppo: {n_steps: 256}
 trpo: {n_steps: 256}
 

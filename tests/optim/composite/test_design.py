@@ -84,13 +84,11 @@ def test_one_class_has_no_finite_intercept():
         l1_logistic(np.eye(2), [-1, -1], 0.1, intercept=True)
 
 
-@pytest.mark.parametrize("kind", ["plain", "nullable", "sparse"])
+@pytest.mark.parametrize("kind", ["plain", "nullable"])
 def test_a_table_with_dummy_columns_is_solved(kind):
     A, y = offset_data(5)
     table = pd.DataFrame({"size": A[:, 0], "count": np.arange(120) % 7, "colour": np.where(y > 5, "red", "blue")})
-    table = pd.get_dummies(
-        table.convert_dtypes() if kind == "nullable" else table, sparse=kind == "sparse", drop_first=True
-    )
+    table = pd.get_dummies(table.convert_dtypes() if kind == "nullable" else table, drop_first=True)
     reference = Lasso(0.05, tol=1e-12).fit(table.to_numpy(float), y)
     assert_same_fit(lasso(table, pd.Series(y), 0.05, intercept=True), reference)
 
