@@ -17,7 +17,8 @@ from stro.agent.algorithm import STRO
 from stro.agent.policies.layers import SmallCnn, small_cnns, take_backgrounds
 from stro.agent.policies.networks import LOG_STD, LOG_STD_SDE, POLICIES, action_frame, policy_arguments, policy_name
 from stro.agent.resources import checked_device, faster_device, prefers_bfloat16, threads
-from stro.settings.schemas import BaselineSettings, PpoSettings, Settings
+from stro.settings.baselines import BaselineSettings, PpoSettings
+from stro.settings.schemas import Settings
 from stro.simulation.adapted import adapt
 from stro.simulation.checks import CheckedVecEnv
 from stro.simulation.spaces import has_images, is_image

@@ -11,8 +11,9 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import BeforeValidator, Field, JsonValue
 
 from stro.errors import InputError, suggestion
+from stro.settings.algorithms import SETTINGS, resolve
 from stro.settings.limits import check_memory
-from stro.settings.schemas import REMOVED, SETTINGS, Settings, resolve, validated
+from stro.settings.schemas import REMOVED, Settings, validated
 from stro.simulation.registry import find_spec
 from stro.simulation.survey import survey
 from stro.trust_region.options import Count, Integer, Number, Options

@@ -14,7 +14,7 @@ from stro.agent.resources import checked_device, threads
 from stro.agent.update import Update
 from stro.runs.baselines import PortableCopy, TakeBackgrounds, make_baseline
 from stro.runs.config import RunConfig
-from stro.settings.schemas import BaselineSettings
+from stro.settings.baselines import BaselineSettings
 from stro.simulation.adapted import adapt
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env, spread_phases

@@ -1,4 +1,4 @@
-"""Each algorithm's settings: defaults, limits and help in one place. This module loads without torch."""
+"""STRO's settings, and those it shares: defaults, limits and help. This module loads without torch."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,8 +8,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, ValidationError, model_validator
 
 from stro.errors import InputError, suggestion
-from stro.settings.presets import preset_values
-from stro.simulation.survey import Task
 from stro.trust_region.options import Count, CriticOptions, Integer, Number, Options, Positive, Share, StepOptions
 from stro.trust_region.ratio import RadiusRule
 
@@ -114,40 +112,6 @@ class StroSettings(CriticOptions, StepOptions, RatioOptions, RadiusOptions, Obje
         return RadiusRule(self.accept_ratio, self.expand_ratio, *factors, *bounds, self.anneal, self.fixed_radius)
 
 
-class BaselineSettings(Settings):
-    """Both baselines"""
-
-    normalize: bool = Field(True, description="standardise observations and scale rewards, with VecNormalize")
-    linear_decay: bool = Field(False, description="let the learning rate, and PPO's clip range, fall to 0")
-
-
-class PpoSettings(BaselineSettings):
-    """PPO"""
-
-    learning_rate: Positive = Field(3e-4, description="Adam's")
-    batch_size: Annotated[Count, Field(ge=2)] = Field(64, description="minibatch")
-    n_epochs: Count = Field(10, description="passes over each rollout")
-    clip_range: Positive = Field(0.2, description="of the probability ratio")
-    ent_coef: Number = Field(0.0, description="entropy bonus")
-    vf_coef: NonNegative = Field(0.5, description="weight of the value loss")
-    max_grad_norm: Positive = Field(0.5, description="gradient clipping")
-    target_kl: Positive | None = Field(None, description="stop the epochs past 1.5 times this KL")
-
-
-class TrpoSettings(BaselineSettings):
-    """TRPO"""
-
-    learning_rate: Positive = Field(1e-3, description="the critic's")
-    batch_size: Annotated[Count, Field(ge=2)] = Field(128, description="the critic's minibatch")
-    n_critic_updates: Count = Field(20, description="the critic's passes over each rollout")
-    target_kl: Positive = Field(0.01, description="KL radius, averaged over action dimensions")
-    cg_max_steps: Count = Field(25, description="most CG iterations")
-    cg_damping: NonNegative = Field(0.1, description="added to the Fisher matrix")
-    sub_sampling_factor: Count = Field(1, description="the policy step uses every n-th sample")
-
-
-SETTINGS: dict[str, type[Settings]] = {"stro": StroSettings, "ppo": PpoSettings, "trpo": TrpoSettings}
-
 # A model is built from these, so they cannot change afterwards.
 BUILT_IN = {*NetworkOptions.model_fields, "normalize"}
 # Settings of earlier releases, each with the value that now always holds.
@@ -195,7 +159,7 @@ def steps_for(n_envs: float, settings: Settings) -> int:
     return max(round(settings.n_envs * settings.n_steps / n_envs), min(settings.n_steps, 8))
 
 
-def _followed(base: Settings, changes: Mapping[str, Any], chosen: Iterable[str], also_known: Iterable[str] = ()) -> Any:
+def followed(base: Settings, changes: Mapping[str, Any], chosen: Iterable[str], also_known: Iterable[str] = ()) -> Any:
     """`base` with `changes`. Unless the user has chosen them, `n_steps` follows `n_envs`, and μ's bounds follow μ."""
     following: dict[str, Any] = {}
     with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # absent, or a fault that validation will name
@@ -210,17 +174,9 @@ def _followed(base: Settings, changes: Mapping[str, Any], chosen: Iterable[str],
     return validated(type(base), dict(base) | following | dict(changes), also_known)
 
 
-def resolve(
-    algo: str, given: Mapping[str, Any], preset: str | Settings, task: Task, also_known: Iterable[str] = ()
-) -> Any:
-    """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
-    base = SETTINGS[algo].model_validate(preset_values(preset, algo, task)) if isinstance(preset, str) else preset
-    return _followed(base, given, (), also_known)
-
-
 def changed(settings: StroSettings, changes: Mapping[str, Any], chosen: Iterable[str]) -> StroSettings:
     """The settings of a model that exists already, with `changes`. `chosen` names those that the user has set."""
-    new = _followed(settings, changes, chosen)
+    new = followed(settings, changes, chosen)
     if name := next((name for name in sorted(BUILT_IN) if getattr(new, name) != getattr(settings, name)), None):
         raise InputError(
             f"{name} cannot change from {getattr(settings, name)} to {changes[name]}: "

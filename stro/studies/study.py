@@ -11,7 +11,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictInt
 from stro.errors import InputError, suggestion
 from stro.runs.config import RunConfig, merged, resolve_config
 from stro.runs.yaml_input import read_mapping
-from stro.settings.schemas import SETTINGS, validated
+from stro.settings.algorithms import SETTINGS
+from stro.settings.schemas import validated
 from stro.studies.folder import Entry, folder_name
 from stro.studies.launch.job import Job
 from stro.trust_region.options import Options

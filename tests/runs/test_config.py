@@ -8,8 +8,8 @@ from stable_baselines3 import PPO
 from stro.errors import InputError
 from stro.runs.config import merged, parse_steps, resolve_config
 from stro.runs.yaml_input import parse_assignments, parse_yaml, read_mapping
+from stro.settings.algorithms import SETTINGS, resolve
 from stro.settings.presets import _read, preset_names
-from stro.settings.schemas import SETTINGS, resolve
 from stro.simulation.survey import Task
 
 CLEAN = "env: CartPole-v1\nsteps: 1000000\ndamping: 0.0001\nn_steps: 100\n"

@@ -10,8 +10,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from stro.errors import InputError
+from stro.settings.algorithms import resolve
 from stro.settings.limits import check_memory
-from stro.settings.schemas import StroSettings, resolve
+from stro.settings.schemas import StroSettings
 from stro.simulation.adapted import AdaptedVecEnv, adapt
 from stro.simulation.backends import backend_for
 from stro.simulation.cores import useful_cores
