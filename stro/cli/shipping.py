@@ -51,16 +51,16 @@ def evaluate_run(
 
 
 @app.command("export")
-def export_run(
+def export(
     run: Run,
     onnx: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.", show_default=False)],
     best: Best = False,
 ) -> None:
     """Write a run's policy as ONNX, from raw observation to env-ready action."""
     from stro.runs.evaluate import open_run
-    from stro.runs.export import export_onnx
+    from stro.runs.export import export_run
 
-    signature = export_onnx(open_run(run, best)[1], onnx)
+    signature = export_run(*open_run(run, best), onnx)
     print(f"Wrote {onnx}", *signature, sep="\n  ")
 
 

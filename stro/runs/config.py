@@ -15,12 +15,12 @@ from stro.settings.algorithms import SETTINGS, resolve
 from stro.settings.limits import check_memory
 from stro.settings.schemas import REMOVED, Settings, validated
 from stro.simulation.registry import find_spec
-from stro.simulation.survey import survey
+from stro.simulation.survey import offers_masks, survey
 from stro.trust_region.options import Count, Integer, Number, Options
 
 MAX_STEPS = 10**12
 MAIN_KEYS = {"env", "env_kwargs", "algo", "steps", "seed", "preset", "eval_every"}
-MAIN_KEYS |= {"n_envs", "n_steps", "gamma", "net_arch", "ent_coef", "mu", "learning_rate"}
+MAIN_KEYS |= {"n_envs", "n_steps", "gamma", "net_arch", "ent_coef", "mu", "learning_rate", "masks", "memory"}
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 
 
@@ -129,6 +129,8 @@ def resolve_config(values: Mapping[str, Any]) -> RunConfig:
     if settings.use_sde and not facts.continuous:
         raise InputError(f"use_sde needs continuous actions, and {spec.id} has none.")
     check_memory(settings, facts.observation_space)
+    if settings.masks == "auto":
+        settings = settings.model_copy(update={"masks": offers_masks(spec)})
     return RunConfig(options, settings)
 
 

@@ -13,6 +13,7 @@ from stro.agent.algorithm import STRO
 from stro.agent.policies.shortcuts import bridge_for
 from stro.optim import ExtraStep
 from stro.runs.evaluate import checked_observations
+from stro.simulation.masks import mask_reader
 from stro.simulation.spaces import has_images
 from stro.trust_region.families import Gaussian
 from stro.trust_region.module_network import parameters_behind
@@ -38,29 +39,43 @@ IMAGE_EFFORT = 1024, 50, 64
 class Games:
     """Episodes that go on from one round to the next, or start anew every `length` steps."""
 
-    def __init__(self, env: VecEnv, length: int | None = None) -> None:
-        self.env, self.length, self.observations, self.steps = env, length, env.reset(), 0
+    def __init__(self, model: STRO, env: VecEnv, length: int | None = None) -> None:
+        self.env, self.length, self.masks = env, length, mask_reader(env, model.adapter, model.masks)
+        self.steps, self._carried = 0, dict[str, Any]()
+        self._reset()
 
-    def play(self, player: STRO, count: int, deterministic: bool) -> Iterator[Inputs]:
+    def _reset(self) -> None:
+        self.observations, self._starts = self.env.reset(), np.ones(self.env.num_envs, bool)
+
+    def play(self, player: STRO, count: int, deterministic: bool) -> Iterator[tuple[Inputs, Any]]:
+        """Each batch of states, with its masks or None."""
         for _ in range(count // self.env.num_envs):
-            inner = checked_observations(player, self.observations, (self.steps - 1) * self.env.num_envs)
-            yield player.policy.obs_to_tensor(inner)[0]
+            done = self.steps * self.env.num_envs
+            inner = checked_observations(player, self.observations, done - self.env.num_envs)
+            allowed = self.masks and self.masks.read(inner, self._starts, self._carried, done)
+            yield player.policy.obs_to_tensor(inner)[0], allowed
             self.steps += 1
-            self.observations = self.env.step(player.predict(self.observations, deterministic=deterministic)[0])[0]
+            actions = player.predict(self.observations, deterministic=deterministic, action_masks=allowed)[0]
+            self.observations, _, self._starts, infos = self.env.step(actions)
+            if self.masks:
+                self.masks.keep(infos.copy, self._carried)
             if self.length and self.steps % self.length == 0:
-                self.observations = self.env.reset()
+                self._reset()
 
 
 class Lessons:
-    """States, each with the teacher's action distribution. Past MAX_STATE_BYTES, the oldest make room."""
+    """States, each with the teacher's action distribution. Past MAX_STATE_BYTES, the oldest make room.
+
+    Added to a policy's outputs, `offsets` rule out the actions that each state's mask forbids.
+    """
 
     def __init__(self, teacher: STRO, env: VecEnv, opening_env: VecEnv) -> None:
         self.teacher = teacher
-        self.games, self.openings = Games(env), Games(opening_env, OPENING_STEPS)
+        self.games, self.openings = Games(teacher, env), Games(teacher, opening_env, OPENING_STEPS)
         inner = checked_observations(teacher, self.games.observations, -env.num_envs)
         self._bridge = bridge_for(teacher.policy, teacher.policy.obs_to_tensor(inner)[0])
         self.states: Any = None
-        self.targets = torch.empty(0)
+        self.targets = self.offsets = torch.empty(0)
         state_bytes = sum(
             leaf.size * np.dtype(leaf.inner.dtype).itemsize for leaf in teacher.adapter.observation_leaves.values()
         )
@@ -72,12 +87,15 @@ class Lessons:
             player.policy.reset_noise(self.games.env.num_envs)
         count = min(count, self.capacity)
         early = min(int(OPENING_SHARE * count), self.capacity - count)
-        states = join(
-            [*self.games.play(player, count, deterministic), *self.openings.play(player, early, deterministic)]
-        )
+        played = [*self.games.play(player, count, deterministic), *self.openings.play(player, early, deterministic)]
+        states = join([batch for batch, _ in played])
         targets = self._bridge.outputs(states)
+        offsets = torch.zeros_like(targets)
+        if self.games.masks:
+            family: Any = self._bridge.family
+            offsets[:, : family.width] = torch.tensor(family.offsets(np.concatenate([masks for _, masks in played])))
         kept = slice(max(len(self.targets) + len(targets) - self.capacity, 0), None)
-        self.targets = torch.cat([self.targets[kept], targets])
+        self.targets, self.offsets = torch.cat([self.targets[kept], targets]), torch.cat([self.offsets[kept], offsets])
         self.states = states if self.states is None else join([take(self.states, kept), states])
 
 
@@ -95,7 +113,7 @@ class Student:
     def zeros(self) -> int:
         return sum(int((weight == 0).sum()) for weight in self.weights)
 
-    def loss(self, states: Inputs, targets: Tensor) -> Tensor:
+    def loss(self, states: Inputs, targets: Tensor, offsets: Tensor) -> Tensor:
         """The mean KL(teacher ‖ student). Means that are both well past the same action bound count as equal."""
         family, policy, outputs = self.bridge.family, self.bridge.policy, self.bridge.outputs(states)
         if isinstance(family, Gaussian) and isinstance(policy.action_space, spaces.Box) and not policy.squash_output:
@@ -104,11 +122,11 @@ class Student:
             high = torch.tensor(policy.action_space.high.ravel()).float() + wanted_log_std.exp()
             mean = torch.where(wanted > high, mean.minimum(high), torch.where(wanted < low, mean.maximum(low), mean))
             targets, outputs = torch.cat([wanted.clamp(low, high), wanted_log_std], 1), torch.cat([mean, log_std], 1)
-        return family.kl(targets, outputs).mean()
+        return family.kl(targets + offsets, outputs + offsets).mean()
 
     @torch.no_grad()
-    def first_penalty(self, targets: Tensor) -> float:
-        blind_loss = self.bridge.family.kl(targets, targets.mean(0).expand_as(targets)).mean().clamp(min=0)
+    def first_penalty(self, targets: Tensor, offsets: Tensor) -> float:
+        blind_loss = self.bridge.family.kl(targets + offsets, targets.mean(0) + offsets).mean().clamp(min=0)
         return FIRST_PENALTY * float(blind_loss / sum(weight.abs().sum() for weight in self.weights))
 
     def optimizer(self, penalty: float) -> ExtraStep:
@@ -117,17 +135,17 @@ class Student:
 
     def step(self, optimizer: ExtraStep, lessons: Lessons, batch_size: int) -> None:
         rows = torch.randint(len(lessons.targets), (batch_size,))
-        states, targets = take(lessons.states, rows), lessons.targets[rows]
+        batch = take(lessons.states, rows), lessons.targets[rows], lessons.offsets[rows]
 
         def closure() -> Tensor:
-            loss = self.loss(states, targets)
+            loss = self.loss(*batch)
             loss.backward()
             return loss.detach()
 
         fitted: list[Tensor] = [*self.weights, *self.biases]
         kept, before = [p.detach().clone() for p in fitted], optimizer.step(closure)
         with torch.no_grad():
-            if not self.loss(states, targets) <= LEAP * (before + SMALL_LOSS):
+            if not self.loss(*batch) <= LEAP * (before + SMALL_LOSS):
                 torch._foreach_copy_(fitted, kept)
 
     @torch.no_grad()
@@ -156,7 +174,7 @@ def distil(model: STRO, lessons: Lessons, sparsity: float, watch: Callable[[floa
     for number in range(TEACHER_ROUNDS):
         lessons.play(lessons.teacher, states, deterministic=number % 2 == 1)
     student = Student(model, take(lessons.states, slice(2)))
-    optimizer = student.optimizer(student.first_penalty(lessons.targets))
+    optimizer = student.optimizer(student.first_penalty(lessons.targets, lessons.offsets))
     for number in range(ROUNDS):
         if number == THINNING_ROUNDS:
             student.fix_zeros(int(np.ceil(sparsity * student.size)))

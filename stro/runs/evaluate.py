@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
 from stro.agent.algorithm import STRO
+from stro.agent.playing import Pilot
 from stro.agent.resources import threads
 from stro.errors import InputError
 from stro.generators import seeded
@@ -74,13 +75,13 @@ def checked_observations(model: STRO, observations: Any, steps_before: int) -> A
 
 def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, result: Evaluation) -> None:
     env._seeds = list(seeds)
-    observations = env.reset()
+    pilot = Pilot(model, env)
     returns, lengths, playing = np.zeros(len(seeds)), np.zeros(len(seeds), int), np.ones(len(seeds), bool)
     if model.use_sde and not deterministic:
         model.policy.reset_noise(len(seeds))
     for step in range(result.max_steps):
-        checked_observations(model, observations, (step - 1) * len(seeds))
-        observations, rewards, dones, infos = env.step(model.predict(observations, deterministic=deterministic)[0])
+        checked_observations(model, pilot.observations, (step - 1) * len(seeds))
+        _, rewards, dones, infos = pilot.step(deterministic)
         require_finite("reward", rewards[None], step * len(seeds))
         returns[playing] += rewards[playing]
         lengths += playing

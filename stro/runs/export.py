@@ -4,79 +4,30 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
-from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from stro.agent.algorithm import STRO
+from stro.agent.policies.networks import has_memory
 from stro.errors import InputError
 from stro.files import replacing
+from stro.runs.config import RunConfig
 from stro.runs.extras import output_file, require_extra
+from stro.runs.fit import take_frame_layout
+from stro.runs.graph import DeterministicPolicy, torch_dtype
+from stro.simulation.masks import KEY, mask_reader
 from stro.simulation.normalizations import Normalization
-from stro.simulation.spaces import Leaf, SpaceAdapter, is_image
+from stro.simulation.spaces import Leaf, SpaceAdapter, choice_sizes, is_image
+from stro.simulation.survey import survey
 
 if TYPE_CHECKING:
     import onnx
 
 OPSET = 18
-
-
-def _torch_dtype(space: spaces.Space) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, space.dtype)).dtype
-
-
-class DeterministicPolicy(nn.Module):
-    """`predict(deterministic=True)` in tensor operations alone, with one batch for each array of the two spaces."""
-
-    def __init__(self, policy: BasePolicy, adapter: SpaceAdapter, normalizations: list[Normalization]) -> None:
-        super().__init__()
-        self.policy, self.adapter, self.normalizations = policy, adapter, normalizations
-        self.moments = [step.pooled() for step in normalizations]
-
-    def forward(self, raw: list[Tensor]) -> list[Tensor]:
-        leaves = self.adapter.observation_leaves
-        parts: Any = {key: self._observation(key, value) for key, value in zip(leaves, raw, strict=True)}
-        actions = self._in_range(self.policy._predict(parts.get("", parts), deterministic=True))
-        actions = actions.split([leaf.size for leaf in self.adapter.action_leaves], 1)
-        return [_raw_action(leaf, action) for leaf, action in zip(self.adapter.action_leaves, actions, strict=True)]
-
-    def _observation(self, key: str, value: Tensor) -> Tensor:
-        leaf, space = self.adapter.observation_leaves[key], self.policy.observation_space
-        for step, moments in zip(self.normalizations, self.moments, strict=True):
-            if found := moments.get(leaf.name):
-                mean, deviation = torch.tensor(found.mean), torch.tensor(np.sqrt(found.var + step.epsilon))
-                value = ((value.double() - mean) / deviation).float().clamp(-step.clip, step.clip)
-        shape = (space[key] if key else space).shape or ()  # type: ignore[index]
-        if is_image(leaf.raw):
-            return value if shape == leaf.raw.shape else value.permute(0, 3, 1, 2)
-        if isinstance(leaf.raw, spaces.Discrete | spaces.MultiDiscrete):
-            value = value.long() - torch.tensor(leaf.offset)
-        else:
-            value = value.float()
-        return value.reshape(-1, *shape)
-
-    def _in_range(self, actions: Tensor) -> Tensor:
-        """In the policy's own space, with shape (batch, entries)."""
-        space: Any = self.adapter.action_space
-        actions = actions.reshape(-1, int(np.prod(space.shape)))
-        if not isinstance(space, spaces.Box):
-            return actions.long()
-        low, high = torch.tensor(space.low.ravel()), torch.tensor(space.high.ravel())
-        actions = (low + (actions + 1) / 2 * (high - low)) if self.policy.squash_output else actions
-        return actions.to(low.dtype).maximum(low).minimum(high)
-
-
-def _raw_action(leaf: Leaf, action: Tensor) -> Tensor:
-    action, dtype = action.reshape(-1, *(leaf.raw.shape or ())), _torch_dtype(leaf.raw)
-    if not action.is_floating_point():
-        return (action + torch.tensor(leaf.offset)).to(dtype)
-    return (action if dtype.is_floating_point else action.round()).to(dtype)
+STATE = ("hidden", "cell")
 
 
 def _name(role: str, leaf: Leaf) -> str:
@@ -106,20 +57,35 @@ def _unchecked_distributions() -> Iterator[None]:
         Distribution.set_default_validate_args(before)
 
 
+def _is_masked(model: STRO) -> bool:
+    if model.masks == "auto" and model.env is not None:
+        return mask_reader(model.env, model.adapter, "auto") is not None
+    return model.masks is True
+
+
 def _convert(model: STRO, normalizations: list[Normalization]) -> "onnx.ModelProto":
-    adapter = model.adapter
+    adapter, masked = model.adapter, _is_masked(model)
+    policy: Any = getattr(model.policy, "_orig_mod", model.policy)
     source = SpaceAdapter(normalizations[0].space, adapter.raw_action_space) if normalizations else adapter
-    leaves = source.observation_leaves.values()
     # Two rows, since torch takes an axis of length 1 to be fixed.
-    example = [torch.zeros(2, *(leaf.raw.shape or ()), dtype=_torch_dtype(leaf.raw)) for leaf in leaves]
+    observations = {
+        _name("observation", leaf): torch.zeros(2, *(leaf.raw.shape or ()), dtype=torch_dtype(leaf.raw))
+        for leaf in source.observation_leaves.values()
+    }
+    masks, state = {}, {}
+    if masked and KEY not in adapter.observation_leaves:
+        masks[KEY] = torch.ones(2, sum(choice_sizes(adapter.action_space)), dtype=torch.bool)
+    if has_memory(policy):
+        layers, _, size = policy.lstm_hidden_state_shape
+        state = {f"state/{part}": torch.zeros(layers, 2, size) for part in STATE}
     batch = torch.export.Dim("batch")
     with _quiet(), _unchecked_distributions():
         program: Any = torch.onnx.export(
-            DeterministicPolicy(getattr(model.policy, "_orig_mod", model.policy), adapter, normalizations).eval(),
-            (example,),
-            input_names=[_name("observation", leaf) for leaf in leaves],
-            output_names=[_name("action", leaf) for leaf in adapter.action_leaves],
-            dynamic_shapes=([{0: batch} for _ in leaves],),
+            DeterministicPolicy(policy, adapter, normalizations, masked).eval(),
+            tuple(list(group.values()) for group in (observations, masks, state)),
+            input_names=[*observations, *masks, *state],
+            output_names=[*(_name("action", leaf) for leaf in adapter.action_leaves), *(f"next_{n}" for n in state)],
+            dynamic_shapes=([{0: batch}] * len(observations), [{0: batch}] * len(masks), [{1: batch}] * len(state)),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
@@ -127,6 +93,10 @@ def _convert(model: STRO, normalizations: list[Normalization]) -> "onnx.ModelPro
     graph = program.model_proto
     for part in (graph.graph, *graph.graph.node):
         del part.metadata_props[:]  # stack traces, with this machine's paths
+    values = [*graph.graph.input, *graph.graph.output, *graph.graph.value_info]
+    axes = [axis for value in values for axis in value.type.tensor_type.shape.dim]
+    for axis in [axis for axis in axes if axis.dim_param == axes[0].dim_param]:
+        axis.dim_param = "batch"  # the exporter loses the name when a group of inputs is empty
     return graph
 
 
@@ -159,3 +129,12 @@ def export_onnx(model: STRO, file: str | os.PathLike[str], raw: bool = True) -> 
     with replacing(path) as target:
         target.write(graph.SerializeToString())
     return [_describe(value) for value in (*graph.graph.input, *graph.graph.output)]
+
+
+def export_run(config: RunConfig, model: STRO, file: str | os.PathLike[str]) -> list[str]:
+    """`export_onnx`, with what the run knows of its environment."""
+    shapes = [leaf.raw.shape for leaf in model.adapter.observation_leaves.values() if is_image(leaf.raw)]
+    if any(shape[0] == min(shape) for shape in shapes):  # the channels may have been moved there
+        with suppress(InputError):  # a run can be exported on a machine that lacks its environment
+            take_frame_layout(model, survey(config.spec).observation_space)
+    return export_onnx(model, file)

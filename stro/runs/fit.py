@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from stro.agent.algorithm import STRO
 from stro.errors import InputError
-from stro.simulation.spaces import is_image
+from stro.simulation.spaces import SpaceAdapter, is_image
 
 
 def _fits(trained: Any, now: Any, acted: bool) -> bool:
@@ -25,6 +25,12 @@ def _fits(trained: Any, now: Any, acted: bool) -> bool:
     if is_image(trained) and is_image(now):  # a model may hold them with the channels moved to the front
         return trained.shape in (now.shape, (now.shape[-1], *now.shape[:-1]))
     return trained.shape == now.shape and is_image(trained) == is_image(now)
+
+
+def take_frame_layout(model: STRO, space: spaces.Space) -> None:
+    """A model file of format 1 describes its images with their channels moved. `space` is the environment's own."""
+    if _fits(model.adapter.raw_observation_space, space, acted=False):
+        model.adapter = SpaceAdapter(space, model.adapter.raw_action_space)
 
 
 def require_fit(model: STRO, env: VecEnv, env_id: str) -> None:

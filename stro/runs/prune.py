@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 from pydantic import BaseModel
 
+from stro.agent.policies.networks import has_memory
 from stro.agent.resources import threads
 from stro.errors import InputError
 from stro.files import write_text
@@ -42,6 +43,11 @@ def prune(
     if not 0 < sparsity < 1:
         raise InputError(f"--sparsity is the share of weights to remove, above 0 and below 1, not {sparsity:g}.")
     (config, teacher), (_, student) = open_run(run, best), open_run(run, best)
+    if has_memory(teacher.policy):
+        raise InputError(
+            f"{run} holds a policy with memory, which cannot be pruned: the sparse copy is fitted one state at a "
+            "time, and an LSTM's action depends on the whole episode."
+        )
     spec, folder = config.spec, RunFolder(out)
     require_playable(teacher, spec)
     with folder.locked():

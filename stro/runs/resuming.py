@@ -13,7 +13,7 @@ from stro.agent.algorithm import STRO
 from stro.agent.storage.archive import blaming, read_archive
 from stro.agent.storage.training_state import restore_training_state
 from stro.errors import InputError
-from stro.runs.config import RunConfig
+from stro.runs.config import RunConfig, stored_config
 from stro.runs.folder import RunFolder, RunInfo
 from stro.runs.logs import EPISODE_COLUMNS, EVALUATION_COLUMNS, Log, episodes_in, require_rows
 from stro.runs.trainee import UPDATE_COLUMNS, Trainee
@@ -76,7 +76,7 @@ def _restore(folder: RunFolder, config: RunConfig, trainee: Trainee) -> tuple[di
     with blaming(folder.checkpoint):
         if state["steps"] == 0:
             return {}, True
-        then, now = state["recorder"]["config"], config.flat()
+        then, now = stored_config(state["recorder"]["config"]).flat(), config.flat()
         if key := next((key for key in then if key not in MAY_CHANGE and now[key] != then[key]), None):
             raise InputError(
                 f"{folder.config_file} has {key}: {now[key]}, but the run has used {then[key]}. Put it back."

@@ -1,13 +1,16 @@
 """Look at an environment before choosing settings for it. This module loads without torch."""
 
 import math
+from contextlib import closing
 from typing import NamedTuple
 
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from stro.simulation.backends import backend_for
-from stro.simulation.spaces import SpaceAdapter, has_images
+from stro.simulation.masks import KEY, METHOD
+from stro.simulation.registry import make_env
+from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
 LARGE_OBSERVATION, MANY_ACTIONS = 64, 8
@@ -47,3 +50,14 @@ def survey(spec: EnvSpec) -> Survey:
     actions = SpaceAdapter(observation_space, action_space).action_space
     task = task_of(spec, observation_space, actions)
     return Survey(task, observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None)
+
+
+def offers_masks(spec: EnvSpec) -> bool:
+    """Whether there are discrete actions, with masks from a method, in the observation or in `info`."""
+    if not backend_for(spec).has_single_envs:
+        return False
+    with closing(make_env(spec)) as env:
+        adapter = SpaceAdapter(env.observation_space, env.action_space)
+        if not choice_sizes(adapter.action_space):
+            return False
+        return env.has_wrapper_attr(METHOD) or KEY in adapter.observation_leaves or KEY in env.reset(seed=0)[1]
