@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stro.settings.baselines import PpoSettings, TrpoSettings
+from stro.settings.baselines import PpoSettings, SacSettings, TrpoSettings
 from stro.settings.presets import preset_values
 from stro.settings.schemas import Settings, StroSettings, followed
 from stro.simulation.survey import Task
@@ -11,9 +11,17 @@ from stro.simulation.survey import Task
 SETTINGS: dict[str, type[Settings]] = {"stro": StroSettings, "ppo": PpoSettings, "trpo": TrpoSettings}
 
 
+def _of_preset(preset: str, algo: str, task: Task) -> Settings:
+    values = preset_values(preset, algo, task)
+    # What a preset gives to all algorithms was chosen for on-policy ones. SAC keeps SB3's defaults.
+    return SacSettings() if algo == "sac" else SETTINGS[algo].model_validate(values)
+
+
 def resolve(
     algo: str, given: Mapping[str, Any], preset: str | Settings, task: Task, also_known: Iterable[str] = ()
 ) -> Any:
     """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
-    base = SETTINGS[algo].model_validate(preset_values(preset, algo, task)) if isinstance(preset, str) else preset
+    if given.get("memory") == "lstm":
+        task = task._replace(traits=task.traits | {"memory"})
+    base = _of_preset(preset, algo, task) if isinstance(preset, str) else preset
     return followed(base, given, (), also_known)

@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import ActorCriticCnnPolicy
 
 from stro import STRO
 from stro.agent.policies.layers import SmallCnn, take_backgrounds
-from stro.runs import baselines
+from stro.runs.baselines import ppo_trpo
 from stro.trust_region.network import take
 from tests.toy_envs import Target
 
@@ -41,8 +41,8 @@ def test_taking_rows_keeps_the_layout():
 
 
 def test_ppos_quick_policy_agrees_with_sb3s(monkeypatch):
-    monkeypatch.setattr(baselines, "prefers_bfloat16", lambda _: True)
-    quick, plain = (centred(kind).predict_values(frames()) for kind in (baselines.QuickCnnPolicy, ActorCriticCnnPolicy))
+    monkeypatch.setattr(ppo_trpo, "prefers_bfloat16", lambda _: True)
+    quick, plain = (centred(kind).predict_values(frames()) for kind in (ppo_trpo.QuickCnnPolicy, ActorCriticCnnPolicy))
     assert 0 < (quick - plain).norm() < 0.02 * plain.norm()
 
 

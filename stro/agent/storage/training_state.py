@@ -1,24 +1,19 @@
-"""Everything that a model between two rollouts needs to carry on exactly, for any of the three algorithms."""
+"""Everything that a model between two rollouts needs to carry on exactly, for any of the algorithms."""
 
 from collections import deque
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_wrapper
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import unwrap_vec_wrapper
 
 from stro.agent.algorithm import STRO
+from stro.agent.storage.baseline_state import baseline_state, restore_baseline_state
 from stro.generators import random_state, set_random_state
 from stro.simulation.checks import CheckedVecEnv
 
 
-def _statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
-    observations = normalizer.obs_rms if normalizer.norm_obs else {}
-    return [normalizer.ret_rms, *(observations.values() if isinstance(observations, dict) else [observations])]
-
-
-def training_state(model: OnPolicyAlgorithm) -> dict[str, Any]:
+def training_state(model: BaseAlgorithm) -> dict[str, Any]:
     """For STRO, call this while the accepted policy is in place. Tensors are not copied."""
     env: Any = model.env
     state = {
@@ -34,12 +29,10 @@ def training_state(model: OnPolicyAlgorithm) -> dict[str, Any]:
     if isinstance(model, STRO):
         learner = model.learner(model._last_obs).state_dict()
         return state | {"learner": learner, "generator": model.rng.bit_generator.state, "carried": model.carried}
-    if normalizer := model.get_vec_normalize_env():
-        state |= {"statistics": [vars(each) for each in _statistics(normalizer)], "returns": normalizer.returns}
-    return state | {"optimizer": model.policy.optimizer.state_dict()}
+    return state | baseline_state(model)
 
 
-def restore_training_state(model: OnPolicyAlgorithm, state: dict[str, Any]) -> bool:
+def restore_training_state(model: BaseAlgorithm, state: dict[str, Any]) -> bool:
     """Returns whether the episodes under way could be restored too. If not, `learn` begins new ones."""
     env: Any = model.env
     model.policy.load_state_dict(state["policy"])
@@ -50,11 +43,7 @@ def restore_training_state(model: OnPolicyAlgorithm, state: dict[str, Any]) -> b
         model.learner(state["last_observations"]).load_state_dict(state["learner"])
         model.rng.bit_generator.state, model.carried = state["generator"], state.get("carried", {})
     else:
-        model.policy.optimizer.load_state_dict(state["optimizer"])
-    if normalizer := model.get_vec_normalize_env():
-        normalizer.returns = state["returns"]
-        for statistic, saved in zip(_statistics(normalizer), state["statistics"], strict=True):
-            statistic.mean, statistic.var, statistic.count = saved["mean"], saved["var"], saved["count"]
+        restore_baseline_state(model, state)
     if isinstance(checker := unwrap_vec_wrapper(env, CheckedVecEnv), CheckedVecEnv):
         checker.steps = model.num_timesteps
 
