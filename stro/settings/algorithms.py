@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stro.settings.baselines import PpoSettings, SacSettings, TrpoSettings
+from stro.settings.baselines import PpoSettings, TrpoSettings
 from stro.settings.presets import preset_values
 from stro.settings.schemas import Settings, StroSettings, followed
 from stro.simulation.survey import Task
@@ -14,7 +14,7 @@ SETTINGS: dict[str, type[Settings]] = {"stro": StroSettings, "ppo": PpoSettings,
 def _of_preset(preset: str, algo: str, task: Task) -> Settings:
     values = preset_values(preset, algo, task)
     # What a preset gives to all algorithms was chosen for on-policy ones. SAC keeps SB3's defaults.
-    return SacSettings() if algo == "sac" else SETTINGS[algo].model_validate(values)
+    return SETTINGS[algo].model_validate({} if algo == "sac" else values)
 
 
 def resolve(

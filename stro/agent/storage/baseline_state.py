@@ -79,6 +79,6 @@ def restore_baseline_state(model: Any, state: dict[str, Any]) -> None:
     if isinstance(masked := unwrap_vec_wrapper(model.env, MaskedVecEnv), MaskedVecEnv):
         masked.allowed = state["masks"]
     if isinstance(model, RecurrentPPO):
-        model._last_lstm_states = RNNStates(*state["memory"])
+        model._last_lstm_states = RNNStates(*state["memory"])  # type: ignore[assignment]
     if isinstance(model, SAC):
         _restore_sac(model, state["sac"])

@@ -36,8 +36,8 @@ def _policy(baseline: BaseAlgorithm) -> tuple[Any, dict[str, Any]]:
 def _weights(baseline: BaseAlgorithm) -> dict[str, Tensor]:
     """Under the names that the copy has for them."""
     if isinstance(baseline, SAC):
-        named = ((*name.split(".", 1), value) for name, value in baseline.actor.state_dict().items())
-        return {f"{SAC_LAYERS.get(layer, layer)}.{rest}": value for layer, rest, value in named}
+        named = ((name.partition("."), value) for name, value in baseline.actor.state_dict().items())
+        return {f"{SAC_LAYERS.get(layer, layer)}.{rest}": value for (layer, _, rest), value in named}
     weights = baseline.policy.state_dict()
     if isinstance(baseline, MaskablePPO) and isinstance(baseline.action_space, spaces.MultiBinary):
         for name in ("action_net.weight", "action_net.bias"):  # it has a logit for each value of a bit
