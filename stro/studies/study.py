@@ -122,7 +122,7 @@ def _variants(study: Study, algos: Sequence[str]) -> dict[str, Layer]:
             raise InputError(f"There is no algorithm {algo!r}. Choose from {', '.join(SETTINGS)}.")
     if not study.variants:
         own = study.settings("").get("algo")
-        return {str(algo).upper(): Layer() for algo in algos or ([own] if own else SETTINGS)}
+        return {str(algo).upper(): Layer() for algo in algos or ([own] if own else ("stro", "ppo", "trpo"))}
     return {name: each for name, each in study.variants.items() if not algos or _algo(study, name, each) in algos}
 
 
