@@ -30,4 +30,4 @@ def main() -> None:
         app()
     except (InputError, SimulationError, FloatingPointError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(2 if isinstance(error, InputError | FileNotFoundError) else 1)

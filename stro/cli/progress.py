@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from stro.runs.reporting import shown
+
 if TYPE_CHECKING:
     from stro.runs import recorder
 
@@ -52,7 +54,7 @@ class ProgressDisplay:
             return
         self._shown_at = now.seconds
         rate = (now.steps - self.first.steps) / (now.seconds - self.first.seconds)
-        score = "none yet" if now.recent_return is None else f"{now.recent_return:.1f}"
+        score = "none yet" if now.recent_return is None else shown(now.recent_return)
         left = duration(max(now.budget - now.steps, 0) / rate)
         text = f"{now.steps:,}/{now.budget:,} steps  return {score}  {rate:,.0f} steps/s  {left} left"
         if self._bar.disable:

@@ -15,39 +15,62 @@ if TYPE_CHECKING:
     from stro.cli.progress import ProgressDisplay
     from stro.runs.config import RunConfig
     from stro.runs.folder import RunInfo
+    from stro.runs.origin import Origin
 
 app = typer.Typer()
 
 Env = Annotated[str | None, typer.Option(metavar="ID", help="A Gymnasium id, or module:Id for your own.")]
-Algo = Annotated[str | None, typer.Option(metavar="NAME", help="stro (the default), ppo or trpo.")]
+Algo = Annotated[str | None, typer.Option(metavar="NAME", help="stro (the default), ppo, trpo or sac.")]
 Steps = Annotated[str | None, typer.Option(metavar="N", help="Environment steps in all, such as 500k. Default: 1M.")]
 Seed = Annotated[int | None, typer.Option(metavar="S", help="Default: 0.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="YAML settings, as `stro config` prints them.")]
-Preset = Annotated[str | None, typer.Option(metavar="NAME", help="tuned (the default), general, paper, zoo or stock.")]
+Preset = Annotated[
+    str | None, typer.Option(metavar="NAME", help="tuned (the default), general, paper, zoo, usual or stock.")
+]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="One setting; env_kwargs.NAME=VALUE goes to the environment."),
 ]
 Cores = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: more than one only where it pays.")]
 Device = Annotated[str | None, typer.Option(metavar="D", help="auto (the default), cpu or cuda.")]
+Init = Annotated[
+    Path | None, typer.Option(metavar="RUN_OR_MODEL", help="Start from a run, a model file or an SB3 PPO model.")
+]
+InitNormalize = Annotated[Path | None, typer.Option(metavar="FILE", help="That SB3 model's VecNormalize file.")]
+Trusted = Annotated[bool, typer.Option("--trusted", help="Open pickles, such as SB3's files. They can run any code.")]
 
 
-def _resolve(file: Path | None, assignments: list[str] | None, **flags: Any) -> "RunConfig":
-    from stro.runs.config import merged, resolve_config
+def _values(file: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    from stro.runs.config import merged
     from stro.runs.yaml_input import parse_assignments, read_mapping
 
     given, assigned = {k: v for k, v in flags.items() if v is not None}, parse_assignments(assignments or [])
     if twice := sorted(given.keys() & assigned.keys()):
         raise InputError(f"{twice[0]} is given twice, as --{twice[0]} and with --set. Keep one of them.")
-    return resolve_config(merged(read_mapping(file) if file else {}, assigned, given))
+    return merged(read_mapping(file) if file else {}, assigned, given)
+
+
+def _resolve(
+    values: dict[str, Any], init: Path | None, normalize: Path | None, trusted: bool
+) -> tuple["RunConfig", "Origin | None"]:
+    from stro.runs.config import resolve_config
+
+    if not init:
+        if normalize:
+            raise InputError("--init-normalize goes with --init, which names the model.")
+        return resolve_config(values), None
+    from stro.runs.origin import open_origin
+
+    origin = open_origin(init, normalize, trusted)
+    return origin.config(values), origin
 
 
 def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None:
     """Show the run's progress, and at its end what became of it and what to do next."""
     from stro.cli.progress import ProgressDisplay, duration
     from stro.runs.folder import RunFolder
-    from stro.runs.reporting import UNTRAINED
+    from stro.runs.reporting import UNTRAINED, shown
     from stro.runs.signals import Interrupted
     from stro.studies.report.plots import plot_runs
 
@@ -62,6 +85,10 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
         if isinstance(error, Interrupted):
             raise typer.Exit(error.exit_status) from None
         raise
+    if info.reached is not None:
+        print(f"{out} has reached stop_at: {info.reached:g}. To go on, change that line in its config.yaml and resume.")
+        if display.last is None:
+            return
     if display.last is None:
         print(f"{out} is done, at {info.steps:,} steps. Extend it with: stro resume {quoted} --steps {2 * info.steps}")
         return
@@ -76,7 +103,7 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     if display.last.recent_return is None:
         print("No episode ended, so there is no return to report.")
     else:
-        print(f"Return: {display.last.recent_return:.1f}, the mean of up to 100 last training episodes.")
+        print(f"Return: {shown(display.last.recent_return)}, the mean of up to 100 last training episodes.")
         plot_runs([out], folder.curve)
         print(f"Curve:  {folder.curve}")
     print(f"Logs:   tensorboard --logdir {quoted}")
@@ -95,11 +122,15 @@ def train(
     assignments: Set = None,
     cores: Cores = None,
     device: Device = None,
+    init: Init = None,
+    init_normalize: InitNormalize = None,
+    trusted: Trusted = False,
 ) -> None:
     """Train a policy, in a new run folder."""
-    resolved = _resolve(
+    values = _values(
         config, assignments, env=env, algo=algo, steps=steps, seed=seed, preset=preset, cores=cores, device=device
     )
+    resolved, origin = _resolve(values, init, init_normalize, trusted)
     from stro.agent.resources import checked_device
     from stro.runs import train as runs
     from stro.runs.folder import unused_folder
@@ -114,7 +145,7 @@ def train(
             f"{options.algo.upper()} on {options.env}, {options.steps:,} steps, seed {options.seed}: {folder}",
             flush=True,
         )
-        return runs.train(resolved, folder, display)
+        return runs.train(resolved, folder, display, init=origin)
 
     _supervise(folder, run)
 
@@ -146,10 +177,14 @@ def show_config(
     assignments: Set = None,
     cores: Cores = None,
     device: Device = None,
+    init: Init = None,
+    init_normalize: InitNormalize = None,
+    trusted: Trusted = False,
     everything: Annotated[bool, typer.Option("--all", help="Print every setting, not only the main ones.")] = False,
 ) -> None:
     """Print the settings that `train` would use, as a file that --config accepts."""
-    resolved = _resolve(
+    values = _values(
         config, assignments, env=env, algo=algo, steps=steps, seed=seed, preset=preset, cores=cores, device=device
     )
+    resolved, _ = _resolve(values, init, init_normalize, trusted)
     sys.stdout.buffer.write(resolved.to_yaml(None if everything else resolved.main_keys()).encode())

@@ -5,21 +5,31 @@ import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 from typing import Annotated, Any, Literal
 
 from gymnasium.envs.registration import EnvSpec
 from pydantic import BeforeValidator, Field, JsonValue
 
 from stro.errors import InputError, suggestion
+from stro.runs.baselines.peers import require_peer
+from stro.runs.class_lists import ClassList, with_arguments
 from stro.settings.algorithms import SETTINGS, resolve
+from stro.settings.baselines import BaselineSettings
 from stro.settings.limits import check_memory
 from stro.settings.schemas import REMOVED, Settings, validated
+from stro.simulation.backends.atari import Atari
+from stro.simulation.importing import load_class
 from stro.simulation.registry import find_spec
 from stro.simulation.survey import offers_masks, survey
+from stro.simulation.wrappers import with_wrappers
 from stro.trust_region.options import Count, Integer, Number, Options
 
 MAX_STEPS = 10**12
-MAIN_KEYS = {"env", "env_kwargs", "algo", "steps", "seed", "preset", "eval_every"}
+ATARI_STACK = 4
+# What a policy is played on.
+TASK_KEYS = {"env", "env_kwargs", "wrappers", "frame_stack", "eval_max_steps"}
+MAIN_KEYS = {"env", "env_kwargs", "wrappers", "frame_stack", "algo", "steps", "seed", "preset", "eval_every"}
 MAIN_KEYS |= {"n_envs", "n_steps", "gamma", "net_arch", "ent_coef", "mu", "learning_rate", "masks", "memory"}
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 
@@ -37,14 +47,17 @@ def _whole_number(value: Any) -> Any:
 
 
 Steps = Annotated[Count, Field(le=MAX_STEPS), BeforeValidator(_whole_number)]
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: {} if value is None else value)]
 
 
 class RunOptions(Options):
     """The run"""
 
     env: str = Field(description="a Gymnasium id, or module:Id")
-    env_kwargs: dict[str, JsonValue] = Field({}, description="arguments of the environment's constructor")
-    algo: Literal["stro", "ppo", "trpo"] = Field("stro", description="stro, ppo or trpo")
+    env_kwargs: Arguments = Field({}, description="arguments of the environment's constructor")
+    wrappers: ClassList = Field([], description="Gymnasium wrappers as module:Class, the innermost first")
+    frame_stack: Annotated[Count, Field(le=256)] = Field(1, description="observations that the policy sees at once")
+    algo: Literal["stro", "ppo", "trpo", "sac"] = Field("stro", description="stro, ppo, trpo or sac")
     steps: Steps = Field(1_000_000, description="environment steps in all")
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = Field(0, description="of the environments and the agent")
     preset: str = Field("tuned", description="where the settings that are not given come from")
@@ -56,19 +69,40 @@ class RunOptions(Options):
     checkpoint_seconds: Annotated[Number, Field(ge=0)] | None = Field(
         None, description="between checkpoints; null is 5, or more if they would cost over 1% of the time"
     )
+    stop_at: Number | None = Field(None, description="end the run at this mean return")
+    callbacks: ClassList = Field([], description="SB3 callbacks as module:Class")
+
+    @property
+    def spec(self) -> EnvSpec:
+        spec, wrappers = find_spec(self.env, self.env_kwargs), with_arguments(self.wrappers)
+        if self.frame_stack > 1 and (wrappers or not Atari.plays(spec, training=True)):
+            wrappers.append(("stro.simulation.frame_stack:FrameStack", {"count": self.frame_stack}))
+        elif self.frame_stack not in (1, ATARI_STACK):
+            raise InputError(f"Atari's frames come in stacks of {ATARI_STACK} already. Leave frame_stack out.")
+        return with_wrappers(spec, wrappers)
+
+    def named_code(self, callbacks: bool = True) -> list[str]:
+        """The `module:Name` of everything that the run imports."""
+        classes = with_arguments([*self.wrappers, *(self.callbacks if callbacks else ())])
+        return [name for name in (self.env, *(name for name, _ in classes)) if ":" in name]
 
 
 def parse_steps(text: str) -> int:
     return validated(RunOptions, {"env": "", "steps": text}).steps
 
 
+def _overlaid(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
+
+
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. The entries of `env_kwargs` are merged one by one."""
+    """Later layers win. Mappings are merged entry by entry, at any depth, and a layer's dotted keys nest."""
     values: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            both = isinstance(value, dict) and isinstance(values.get(key), dict)
-            values[key] = values[key] | value if both else value
+            values = _overlaid(values, reduce(lambda inner, part: {part: inner}, str(key).split(".")[::-1], value))
     return values
 
 
@@ -87,7 +121,7 @@ class RunConfig:
 
     @property
     def spec(self) -> EnvSpec:
-        return find_spec(self.options.env, self.options.env_kwargs)
+        return self.options.spec
 
     def flat(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json") | self.settings.model_dump(mode="json")
@@ -111,7 +145,7 @@ class RunConfig:
 
 
 def _split(values: Mapping[str, Any]) -> tuple[RunOptions, dict[str, Any]]:
-    if "env" not in values:
+    if "env" not in (values := merged(values)):
         typo = next((key for key in values if suggestion(key, ["env"]) and key != "n_envs"), None)
         raise InputError(
             f"There is no setting {typo!r}. Did you mean env?" if typo else "Name an environment: --env ID."
@@ -123,14 +157,19 @@ def _split(values: Mapping[str, Any]) -> tuple[RunOptions, dict[str, Any]]:
 def resolve_config(values: Mapping[str, Any]) -> RunConfig:
     """Complete and check flat `values`. The environment is made once, to see its spaces."""
     options, given = _split(values)
-    spec = find_spec(options.env, options.env_kwargs)
-    facts = survey(spec)
+    for name, arguments in with_arguments(options.callbacks):
+        from stable_baselines3.common.callbacks import BaseCallback  # which loads torch
+
+        load_class(name, BaseCallback, arguments)
+    facts = survey(spec := options.spec)
     settings = resolve(options.algo, given, options.preset, facts.task, RunOptions.model_fields)
     if settings.use_sde and not facts.continuous:
         raise InputError(f"use_sde needs continuous actions, and {spec.id} has none.")
     check_memory(settings, facts.observation_space)
     if settings.masks == "auto":
         settings = settings.model_copy(update={"masks": offers_masks(spec)})
+    if isinstance(settings, BaselineSettings):
+        require_peer(settings, facts.action_space, settings.masks is True)
     return RunConfig(options, settings)
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from stro.agent.algorithm import STRO
 from stro.agent.playing import Pilot
 from stro.agent.resources import threads
-from stro.errors import InputError
 from stro.generators import seeded
 from stro.runs.config import RunConfig
 from stro.runs.fit import require_fit
 from stro.runs.folder import RunFolder
+from stro.runs.infos import Numbers, means, numbers_in
+from stro.runs.opening import locate
 from stro.simulation.backends import backend_for
 from stro.simulation.checks import require_finite
 from stro.simulation.factory import make_vec_env
+from stro.simulation.renormalized import renormalized
 from stro.simulation.seeds import EVALUATION, derive_seeds
 
 # Episodes that are played side by side, to share the cost of each call of the policy.
@@ -30,12 +31,13 @@ WAVE = 10
 
 @dataclass
 class Evaluation:
-    """Raw returns. `capped` marks the episodes that the step cap ended."""
+    """Raw returns. `capped` marks the episodes that the step cap ended, and `infos` holds their last numbers."""
 
     max_steps: int
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     capped: list[bool] = field(default_factory=list)
+    infos: list[Numbers] = field(default_factory=list)
 
     @property
     def mean(self) -> float:
@@ -44,6 +46,10 @@ class Evaluation:
     @property
     def std(self) -> float:
         return float(np.std(self.returns))
+
+    @property
+    def info_means(self) -> dict[str, float]:
+        return means(self.infos)
 
 
 def default_cap(spec: EnvSpec) -> int:
@@ -75,7 +81,7 @@ def checked_observations(model: STRO, observations: Any, steps_before: int) -> A
 
 def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, result: Evaluation) -> None:
     env._seeds = list(seeds)
-    pilot = Pilot(model, env)
+    pilot, last = Pilot(model, renormalized(env, model.normalizations)), {}
     returns, lengths, playing = np.zeros(len(seeds)), np.zeros(len(seeds), int), np.ones(len(seeds), bool)
     if model.use_sde and not deterministic:
         model.policy.reset_noise(len(seeds))
@@ -85,13 +91,15 @@ def _play_wave(model: STRO, env: VecEnv, seeds: list[int], deterministic: bool, 
         require_finite("reward", rewards[None], step * len(seeds))
         returns[playing] += rewards[playing]
         lengths += playing
-        for i in np.flatnonzero(dones & playing):
+        for i in np.flatnonzero(dones & playing).tolist():
             returns[i], playing[i] = infos[i]["episode"]["r"], False  # summed in full precision
+            last[i] = numbers_in(infos[i])
         if not playing.any():
             break
     result.returns += returns.tolist()
     result.lengths += lengths.tolist()
     result.capped += playing.tolist()
+    result.infos += [last[i] if i in last else numbers_in(infos[i]) for i in range(len(seeds))]
 
 
 def evaluate(
@@ -114,13 +122,19 @@ def evaluate(
     return result
 
 
+def evaluate_in(
+    env: VecEnv, model: STRO, spec: EnvSpec, episodes: int, seed: int, deterministic: bool, max_steps: int | None
+) -> Evaluation:
+    """The episodes of `evaluate`, one after another, in a vector environment of one."""
+    result = Evaluation(max_steps or default_cap(spec))
+    require_fit(model, env, spec.id)
+    with own_randomness(seed), threads(1):
+        for own_seed in derive_seeds(seed, episodes, EVALUATION):
+            _play_wave(model, env, [own_seed], deterministic, result)
+    return result
+
+
 def open_run(run: str | os.PathLike[str], best: bool = False) -> tuple[RunConfig, STRO]:
     """A run's config and its model, on the CPU. `run` is the folder, or a model file inside it."""
-    path = Path(run)
-    folder = RunFolder(path.parent if path.is_file() else path)
-    config = folder.read_runnable_config()
-    file = path if path.is_file() else folder.best_model if best else folder.model
-    if not file.is_file():
-        cause = "Train with --set eval_every=N to keep one." if best else "It has not reached a checkpoint yet."
-        raise InputError(f"{folder.path} has no {file.name}. {cause}")
-    return config, STRO.load(file, device="cpu")
+    folder, file = locate(run, best)
+    return (folder or RunFolder(file.parent)).read_runnable_config(), STRO.load(file, device="cpu")

@@ -14,7 +14,8 @@ from stro.agent.algorithm import STRO
 from stro.agent.policies.networks import has_memory
 from stro.errors import InputError
 from stro.files import replacing
-from stro.runs.config import RunConfig
+from stro.runs.class_lists import with_arguments
+from stro.runs.config import RunOptions
 from stro.runs.extras import output_file, require_extra
 from stro.runs.fit import take_frame_layout
 from stro.runs.graph import DeterministicPolicy, torch_dtype
@@ -108,11 +109,11 @@ def _describe(value: "onnx.ValueInfoProto") -> str:
     return f"{value.name}: {tensor_dtype_to_np_dtype(tensor.elem_type)} [{shape}]"
 
 
-def export_onnx(model: STRO, file: str | os.PathLike[str], raw: bool = True) -> list[str]:
+def export_onnx(model: STRO, file: str | os.PathLike[str], raw: bool = True, note: str = "") -> list[str]:
     """Replace `file` atomically. Returns a line for each input and output, with its type and shape.
 
     With `raw`, the file also does what VecNormalize or NormalizeObservation did in training. Without it, the file
-    takes what `predict` takes.
+    takes what `predict` takes. `note` becomes its doc_string.
     """
     path = output_file(file, ".onnx")
     require_extra("onnx", "onnx", "onnxscript")
@@ -126,15 +127,32 @@ def export_onnx(model: STRO, file: str | os.PathLike[str], raw: bool = True) -> 
             "file that takes the wrapped observations."
         )
     graph = _convert(model, normalizations)
+    graph.doc_string = note
     with replacing(path) as target:
         target.write(graph.SerializeToString())
     return [_describe(value) for value in (*graph.graph.input, *graph.graph.output)]
 
 
-def export_run(config: RunConfig, model: STRO, file: str | os.PathLike[str]) -> list[str]:
-    """`export_onnx`, with what the run knows of its environment."""
+def _wrapping_note(options: RunOptions) -> list[str]:
+    notes = []
+    if options.wrappers:
+        listed = ", ".join(f"{name} {arguments or ''}".strip() for name, arguments in with_arguments(options.wrappers))
+        notes.append(f"The wrappers are not in the file. It reads and acts on the environment inside {listed}.")
+    if options.frame_stack > 1:
+        notes.append(
+            f"The frame stack is not in the file. Give it the last {options.frame_stack} observations, the oldest "
+            "first, joined along an image's channels or else the last axis, with zeros before the episode's start."
+        )
+    return notes
+
+
+def export_run(options: RunOptions | None, model: STRO, file: str | os.PathLike[str]) -> list[str]:
+    """`export_onnx`, with what is known of the environment. The last lines say what the file leaves to its caller."""
+    if options is None:
+        return export_onnx(model, file)
     shapes = [leaf.raw.shape for leaf in model.adapter.observation_leaves.values() if is_image(leaf.raw)]
     if any(shape[0] == min(shape) for shape in shapes):  # the channels may have been moved there
         with suppress(InputError):  # a run can be exported on a machine that lacks its environment
-            take_frame_layout(model, survey(config.spec).observation_space)
-    return export_onnx(model, file)
+            take_frame_layout(model, survey(options.spec).observation_space)
+    notes = _wrapping_note(options)
+    return export_onnx(model, file, note="\n".join(notes)) + notes

@@ -33,14 +33,19 @@ def take_frame_layout(model: STRO, space: spaces.Space) -> None:
         model.adapter = SpaceAdapter(space, model.adapter.raw_action_space)
 
 
-def require_fit(model: STRO, env: VecEnv, env_id: str) -> None:
-    for role, trained, now in (
-        ("observation", model.adapter.raw_observation_space, env.observation_space),
-        ("action", model.adapter.raw_action_space, env.action_space),
+def require_fit(model: STRO, env: VecEnv, env_id: str, same_bounds: bool = True) -> None:
+    require_spaces(model.adapter, env, env_id, same_bounds)
+
+
+def require_spaces(trained: SpaceAdapter, env: VecEnv, name: str, same_bounds: bool = True) -> None:
+    """`same_bounds` is of the actions."""
+    for role, then, now in (
+        ("observation", trained.raw_observation_space, env.observation_space),
+        ("action", trained.raw_action_space, env.action_space),
     ):
-        if not _fits(trained, now, acted=role == "action"):
-            before, after = (" ".join(str(space).split()) for space in (trained, now))
+        if not _fits(then, now, acted=same_bounds and role == "action"):
+            before, after = (" ".join(str(space).split()) for space in (then, now))
             raise InputError(
-                f"The policy was trained on the {role} space {before}, and {env_id} now has {after}. "
+                f"The policy was trained on the {role} space {before}, and {name} now has {after}. "
                 "Put the environment back as it was, or train anew."
             )

@@ -15,8 +15,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stro.errors import InputError
 from stro.files import remove_leftovers, write_text
-from stro.runs.config import RunConfig, stored_config
+from stro.runs.config import RunConfig, merged, stored_config
 from stro.runs.yaml_input import change_values, read_mapping
+from stro.simulation.importing import is_program
 
 FORMAT = 1
 PACKAGES = ("stro", "stable-baselines3", "sb3-contrib", "gymnasium", "mujoco", "ale-py", "torch", "numpy")
@@ -48,6 +49,12 @@ class RunInfo(BaseModel):
     fresh_episodes_at: list[int] = []
     # Of a run that is done: whether it ended before any update was made and kept. Older runs do not say.
     untrained: bool | None = None
+    # The `stop_at` that ended the run, if one did.
+    reached: float | None = None
+    # Where the first policy came from, if it was a trained one.
+    init: str | None = None
+    # The keys beyond VITAL_KEYS that config.yaml must keep.
+    needs: list[str] = []
     error: str | None = None
 
 
@@ -59,7 +66,7 @@ class RunFolder:
         self.evaluations, self.tensorboard = self.path / "evaluations.csv", self.path / "tensorboard"
         self.model, self.best_model = self.path / "model.zip", self.path / "best_model.zip"
         self.checkpoint, self.curve = self.path / "checkpoint.zip", self.path / "curve.png"
-        self.prune_file = self.path / "prune.json"
+        self.prune_file, self.init_model = self.path / "prune.json", self.path / "init.zip"
 
     @property
     def is_run(self) -> bool:
@@ -69,7 +76,7 @@ class RunFolder:
     def files(self) -> list[Path]:
         """Each one that stro may write here."""
         records = [self.config_file, self.info_file, self.episodes, self.updates, self.evaluations]
-        return [*records, self.model, self.best_model, self.checkpoint, self.curve, self.prune_file]
+        return [*records, self.model, self.best_model, self.checkpoint, self.curve, self.prune_file, self.init_model]
 
     def require_unused(self) -> None:
         events = self.tensorboard.glob("*tfevents*")  # a new run's would hide them
@@ -101,20 +108,20 @@ class RunFolder:
 
     def read_config(self) -> RunConfig:
         self.require_run()
-        self.read_info()  # refuses a newer format, before its settings are taken for mistakes
-        values = read_mapping(self.config_file)
-        if self.info_file.exists() and (lost := next((key for key in VITAL_KEYS if key not in values), None)):
+        info = self.read_info()  # refuses a newer format, before its settings are taken for mistakes
+        values, vital = merged(read_mapping(self.config_file)), (*VITAL_KEYS, *info.needs)
+        if self.info_file.exists() and (lost := next((key for key in vital if key not in values), None)):
             raise InputError(f"{self.config_file} is incomplete: it has no line for {lost}. Restore it.")
         try:
             return stored_config(values)
         except InputError as error:
             raise InputError(f"{self.config_file}: {error}") from None
 
-    def read_runnable_config(self) -> RunConfig:
-        """As `read_config`, for a caller that will import the environment's module."""
+    def read_runnable_config(self, callbacks: bool = False) -> RunConfig:
+        """As `read_config`, for a caller that will import the environment's and the wrappers' modules."""
         config = self.read_config()
-        if module := config.options.env.rpartition(":")[0]:
-            self._refuse_foreign_code(module)
+        for name in config.options.named_code(callbacks):
+            self._refuse_foreign_code(name.rpartition(":")[0])
         return config
 
     def _refuse_foreign_code(self, module: str) -> None:
@@ -127,7 +134,7 @@ class RunFolder:
         files = [file for place in places for file in (place / "__init__.py", *place.parent.glob(f"{place.name}.*"))]
         files += [Path(installed.origin)] if installed and installed.origin else []
         inside = any(file.is_file() and file.resolve().is_relative_to(root) for file in files)
-        if inside or parts[0] in sys.stdlib_module_names or "__main__" in parts:
+        if inside or is_program(module):
             raise InputError(
                 f"{self.config_file} asks to import {module}, which is "
                 f"{'inside the run folder' if inside else 'no environment module'}. stro runs no code from a run."

@@ -4,9 +4,9 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 from stro.errors import InputError
 from stro.files import keep_copy, replacing
 from stro.runs.folder import RunFolder
+from stro.runs.infos import MAX_KEYS, PREFIX, Numbers
 from stro.runs.reporting import Notify
 from stro.runs.sheet import TEXT, Sheet
 
@@ -69,7 +70,10 @@ def is_untrained(folder: RunFolder, algo: str) -> bool:
 
 
 class Log:
-    """A log that goes on after `last_step`, in the layout that its file has now. Only `opened` changes the file."""
+    """A log that goes on after `last_step`, in the layout that its file has now. Only `opened` changes the file.
+
+    A number from `info` gets its column when it first appears.
+    """
 
     def __init__(self, path: Path, columns: Sequence[str], last_step: int) -> None:
         self.path, self.columns, self.sheet = path, columns, Sheet(path, columns)
@@ -78,10 +82,13 @@ class Log:
         self.rows = int((self.steps <= last_step).sum())
         self._newline = self.sheet.head[len(self.sheet.head.rstrip("\r\n")) :] or "\n"
         self._decimal_comma = self.sheet.delimiter == ";" and any(re.search(r"\d,\d", row) for row in self.sheet.rows)
+        header = self.sheet.cells(io.StringIO(self.sheet.head, newline="").readlines()[-1].removeprefix("\ufeff"))
+        # Keys of `info` may differ only in case.
+        self._names = [cell.strip() if cell.strip().startswith(PREFIX) else cell.strip().lower() for cell in header]
 
     def _has_notes(self, row: str) -> bool:
         cells = zip(self.sheet.names, self.sheet.cells(row), strict=False)
-        return any(cell.strip() for name, cell in cells if name not in self.columns)
+        return any(cell.strip() for name, cell in cells if name not in self.columns and not name.startswith(PREFIX))
 
     @contextmanager
     def opened(self, notify: Notify) -> Iterator[None]:
@@ -94,19 +101,43 @@ class Log:
         if not self.path.exists() or data != self.path.read_bytes():
             with replacing(self.path) as file:
                 file.write(data)
-        with self.path.open("ab") as self._file:
+        self._file = self.path.open("ab")
+        try:
             yield
+        finally:
+            self._file.close()
+
+    def _widen(self, names: list[str]) -> None:
+        """Add columns at the right. Each line keeps its text, and so a person's cells stay where they are."""
+        sheet = Sheet(self.path, self.columns)
+        delimiter, width = sheet.delimiter, len(self._names) + len(names)
+
+        def extended(line: str, more: str) -> str:
+            return line.rstrip("\r\n") + more + self._newline
+
+        lines = [extended(sheet.head, "".join(delimiter + name for name in names))]
+        lines += [extended(row, delimiter * (width - len(sheet.cells(row)))) for row in sheet.records]
+        self._file.close()
+        with replacing(self.path) as file:
+            file.write("".join(lines).encode(**TEXT))
+        self._file = self.path.open("ab")
+        self._names += names
 
     def _cell(self, value: Any) -> str:
         text = f"{value:.10g}" if isinstance(value, float) else str(value)
         return text.replace(".", ",") if self._decimal_comma else text
 
-    def append(self, rows: Iterable[Sequence[Any]]) -> None:
+    def append(self, rows: Sequence[Sequence[Any]], infos: Sequence[Numbers] = ()) -> None:
+        """`infos` has an item for each row, or none."""
+        extras = [{PREFIX + key: value for key, value in numbers.items()} for numbers in infos]
+        new = [name for name in dict.fromkeys(chain.from_iterable(extras)) if name not in self._names]
+        if new := new[: max(MAX_KEYS - sum(name.startswith(PREFIX) for name in self._names), 0)]:
+            self._widen(new)
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self.sheet.delimiter, lineterminator=self._newline)
-        for row in rows:
-            cells = dict(zip(self.columns, map(self._cell, row), strict=True))
-            writer.writerow(map(cells.get, self.sheet.names))
+        for row, extra in zip(rows, extras or [{}] * len(rows), strict=True):
+            values = dict(zip(self.columns, row, strict=True)) | extra
+            writer.writerow(self._cell(values[name]) if name in values else "" for name in self._names)
             self.rows += 1
         self._file.write(text.getvalue().encode())
         self._file.flush()

@@ -17,6 +17,7 @@ from stro.agent.storage.training_state import training_state
 from stro.runs.config import RunConfig
 from stro.runs.evaluate import evaluate
 from stro.runs.folder import RunFolder, RunInfo
+from stro.runs.infos import PREFIX, SUCCESS, Numbers, means, numbers_in
 from stro.runs.reporting import SCORE_WINDOW, Notify
 from stro.runs.resuming import Start
 from stro.runs.signals import Interrupted, StopRequest
@@ -26,6 +27,12 @@ CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_SHARE = 0.01
 # TensorBoard costs more for each row than a small update does, so its rows are at most this many, and this far apart.
 TENSORBOARD_ROWS, TENSORBOARD_SECONDS = 200, 0.25
+# A mean of fewer training episodes could reach `stop_at` by luck.
+MIN_EPISODES = 20
+
+
+class Reached(Exception):
+    """The run has reached its `stop_at`. It is raised between rollouts, where a callback has no other way to stop."""
 
 
 class Progress(NamedTuple):
@@ -64,6 +71,8 @@ class Recorder(BaseCallback):
         self.evaluated_at = saved.get("evaluated_at", 0)
         self.resumed_at = steps, self.evaluated_at
         self.episodes: list[tuple[int, float, int, str]] = []
+        self.infos: list[Numbers] = []  # of `episodes`
+        self.undumped = deque[Numbers](maxlen=SCORE_WINDOW)
         self.last_end = 0.0
         self.dumped_at, self.updates_logged = steps, self.model._n_updates
         self.dump_after = 0.0
@@ -95,6 +104,7 @@ class Recorder(BaseCallback):
                     self.last_end = max(round(self.seconds, 6), self.last_end + 1e-6)
                     self.episodes.append((self.num_timesteps, episode["r"], episode["l"], f"{self.last_end:.6f}"))
                     self.recent.append(episode["r"])
+                    self.infos.append(numbers_in(info))
         if self.num_timesteps < self.trainee.budget or self.locals["n_steps"] + 1 == self.locals["n_rollout_steps"]:
             return True
         # The budget ends inside this rollout. SB3 would leave these a step behind the environments.
@@ -102,38 +112,64 @@ class Recorder(BaseCallback):
         return False
 
     def _on_rollout_start(self) -> None:
-        self._log(final=False)
+        self._log()
         every = self.config.options.eval_every
-        improved = bool(every and self.model.num_timesteps // every > self.evaluated_at // every and self._evaluate())
+        due = bool(every and self.model.num_timesteps // every > self.evaluated_at // every)
+        improved = due and self._evaluate()
+        self._dump(force=due)
+        if self.has_reached():
+            raise Reached
         signal_number = self.stop.signal_number
         if improved or signal_number or time.perf_counter() >= self.checkpoint_due:
             self.checkpoint()
         if signal_number:
             raise Interrupted(signal_number)
 
+    def has_reached(self) -> bool:
+        """Evaluations decide where there are any, and else the last training episodes."""
+        options = self.config.options
+        if options.stop_at is None:
+            return False
+        if options.eval_every:
+            return self.best >= options.stop_at
+        enough = len(self.recent) >= min(max(MIN_EPISODES, self.config.settings.n_envs), SCORE_WINDOW)
+        return enough and sum(self.recent) / len(self.recent) >= options.stop_at
+
+    def _on_training_end(self) -> None:
+        """This comes before the user's callbacks hear of the end, so they find the folder complete."""
+        self.finish()
+
     def finish(self) -> None:
-        self._log(final=True)
+        self._log()
         if self.config.options.eval_every and self.evaluated_at < self.model.num_timesteps:
             self._evaluate()
+        self._dump(force=True)
         if (self.model.num_timesteps, self.evaluated_at) == self.resumed_at:
             self._publish(self.seconds_before)  # the checkpoint is the final one already
         else:
             self.checkpoint()
 
-    def _log(self, final: bool) -> None:
+    def _log(self) -> None:
         steps, values = self.model.num_timesteps, self.logger.name_to_value
         if self.episodes:
-            self.logs[self.folder.episodes].append(self.episodes)
-            self.episodes = []
+            self.logs[self.folder.episodes].append(self.episodes, self.infos)
+            self.undumped += self.infos
+            self.episodes, self.infos = [], []
         if self.model._n_updates > self.updates_logged:
             self.logs[self.folder.updates].append([[steps, *(_cell(values[f"train/{c}"]) for c in self.columns)]])
         self.updates_logged = self.model._n_updates
-        due = steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS and self.seconds >= self.dump_after
-        if steps > self.dumped_at and (final or due):
-            self.model.dump_logs()
-            self.dumped_at, self.dump_after = steps, self.seconds + TENSORBOARD_SECONDS
         recent_return = sum(self.recent) / len(self.recent) if self.recent else None
         self.watch(Progress(steps, self.trainee.budget, self.seconds, recent_return))
+
+    def _dump(self, force: bool) -> None:
+        steps = self.model.num_timesteps
+        due = steps - self.dumped_at >= self.trainee.budget / TENSORBOARD_ROWS and self.seconds >= self.dump_after
+        if steps > self.dumped_at and (force or due):
+            for key, mean in means(self.undumped).items():
+                self.logger.record(PREFIX + key, mean)
+            self.undumped.clear()
+            self.model.dump_logs()
+            self.dumped_at, self.dump_after = steps, self.seconds + TENSORBOARD_SECONDS
 
     def _evaluate(self) -> bool:
         """Returns whether the policy is the best so far."""
@@ -145,8 +181,11 @@ class Recorder(BaseCallback):
             )
         if improved := result.mean > self.best:
             self.best, self.best_at = result.mean, self.evaluated_at
-        self.logs[self.folder.evaluations].append([[self.evaluated_at, result.mean, result.std, sum(result.capped)]])
+        row, numbers = [self.evaluated_at, result.mean, result.std, sum(result.capped)], result.info_means
+        self.logs[self.folder.evaluations].append([row], [numbers])
         self.logger.record("eval/mean_reward", result.mean)
+        for key, mean in numbers.items():
+            self.logger.record("eval/success_rate" if key == SUCCESS else f"eval/{PREFIX}{key}", mean)
         self.began += time.perf_counter() - began
         return improved
 

@@ -19,7 +19,7 @@ from stro.runs.logs import EPISODE_COLUMNS, EVALUATION_COLUMNS, Log, episodes_in
 from stro.runs.trainee import UPDATE_COLUMNS, Trainee
 
 # A run's results would mean nothing if any other setting changed on the way.
-MAY_CHANGE = {"steps", "cores", "device", "checkpoint_seconds", "eval_every"}
+MAY_CHANGE = {"steps", "cores", "device", "checkpoint_seconds", "eval_every", "stop_at", "callbacks"}
 
 
 class Start(NamedTuple):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
-from typing import IO, Any
+from typing import IO, Any, Protocol
 from unittest.mock import patch
 
 import gymnasium as gym
@@ -31,6 +31,12 @@ ATARI_FPS = 15  # 60 frames a second, and 4 frames a step
 # Smaller pictures are enlarged by a whole factor, or H.264's coarse colour would smear their pixels.
 MIN_SIDE = 400
 HEADLESS_PYGAME = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+
+
+class Screen(Protocol):
+    stride: int  # steps from one picture to the next
+
+    def add(self, picture: Any) -> None: ...
 
 
 class Film:
@@ -66,11 +72,11 @@ class Film:
 
 
 class Filmed(gym.Wrapper):
-    """Films its first episode, with the first state and the last."""
+    """Films each episode that starts from a seed, with the first state and the last."""
 
     render_mode = None  # SB3 wants the same mode in every environment, and the others do not draw
 
-    def __init__(self, env: gym.Env, film: Film) -> None:
+    def __init__(self, env: gym.Env, film: Screen) -> None:
         super().__init__(env)
         self.film, self.steps, self.over = film, 0, False
 
@@ -83,7 +89,8 @@ class Filmed(gym.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(**arguments)
-        if not self.over:
+        if arguments.get("seed") is not None:
+            self.steps, self.over = 0, False
             self._shoot()
         return result
 
@@ -99,12 +106,13 @@ class Filmed(gym.Wrapper):
 class FilmedAtari(Atari):
     """ALE's vector environment cannot draw, so a twin of the first emulator plays along, in colour and at full size."""
 
-    def __init__(self, spec: EnvSpec, n_envs: int, film: Film) -> None:
+    def __init__(self, spec: EnvSpec, n_envs: int, film: Screen) -> None:
         super().__init__(spec, n_envs, training=False)
         self.twin = Atari(spec, 1, training=False, grayscale=False, img_height=210, img_width=160, stack_num=1)
         self.film, self.over = film, False
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Info], cuts: Sequence[int]) -> np.ndarray:
+        self.over = False
         self.film.add(self.twin.reset(seeds[:1], options[:1], cuts[:1])[0, 0])
         return super().reset(seeds, options, cuts)
 

@@ -17,6 +17,8 @@ MAX_BYTES = 64 * 1024
 MAX_DEPTH = 16
 MAX_NODES = 10_000  # with each alias counted as what it stands for
 DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)+([eE][-+]?\d+|[kKmM])?")
+# What stands under these keys is for the user's own code, so a name there means nothing to stro.
+PASSED_ON = ("env_kwargs", "wrappers", "callbacks")
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -42,15 +44,15 @@ def _check_depth(data: bytes | str) -> None:
 
 def _vet(root: Any) -> None:
     """Bound the work of building the values, and settle what a person means by some plain words."""
-    stack = [(root, 1, "")]
+    stack = [(root, 1, "", False)]
     for _ in range(MAX_NODES):
         if not stack:
             return
-        node, depth, name = stack.pop()
+        node, depth, name, passed_on = stack.pop()
         if depth > MAX_DEPTH + 1:
             raise _Fault(TOO_DEEP)
         if isinstance(node, SequenceNode):
-            stack += [(child, depth + 1, name) for child in node.value]
+            stack += [(child, depth + 1, name, passed_on) for child in node.value]
         elif isinstance(node, MappingNode):
             seen = set()
             for key, value in node.value:
@@ -59,13 +61,13 @@ def _vet(root: Any) -> None:
                 if key.value in seen:
                     raise _Fault(f"repeats the key {key.value} on line {key.start_mark.line + 1}. Keep one of them")
                 seen.add(key.value)
-                stack.append((value, depth + 1, key.value))
+                stack.append((value, depth + 1, key.value, passed_on or key.value.partition(".")[0] in PASSED_ON))
         elif node.style is None:
-            _vet_plain(node, name)
+            _vet_plain(node, name, passed_on)
     raise _Fault(f"holds more than {MAX_NODES:,} values, with its aliases written out")
 
 
-def _vet_plain(node: ScalarNode, name: str) -> None:
+def _vet_plain(node: ScalarNode, name: str, passed_on: bool) -> None:
     if DECIMAL_COMMA.fullmatch(node.value):
         raise _Fault(
             f"has a comma in {name + ': ' if name else ''}{node.value}. "
@@ -73,7 +75,7 @@ def _vet_plain(node: ScalarNode, name: str) -> None:
         )
     if node.value == "None":
         node.tag = "tag:yaml.org,2002:null"
-    elif name == "steps":
+    elif name == "steps" and not passed_on:
         node.tag = "tag:yaml.org,2002:str"  # as a float, 100.000 would pass for 100
 
 
@@ -121,17 +123,20 @@ def change_values(path: Path, changes: Mapping[str, Any]) -> None:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE texts, with VALUE in YAML. `env_kwargs.size=3` sets one entry of a mapping."""
+    """KEY=VALUE texts, with VALUE in YAML. A dotted key, such as `env_kwargs.config.size`, nests."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = (part.strip().removeprefix("\ufeff") for part in assignment.partition("="))
         if not (key and equals and text):
             raise InputError(f"--set takes KEY=VALUE, such as gamma=0.99, not {assignment!r}.")
-        outer, _, inner = key.partition(".")
-        place = values.setdefault(outer, {}) if inner else values
-        if not isinstance(place, dict) or (inner or outer) in place:
+        *outer, last = parts = key.split(".")
+        if not all(parts) or len(parts) > MAX_DEPTH:
+            raise InputError(f"--set {key} needs a name between its dots, and has at most {MAX_DEPTH} levels.")
+        place: Any = values
+        for part in outer:
+            place = place.setdefault(part, {}) if isinstance(place, dict) else None
+        if not isinstance(place, dict) or last in place:
             raise InputError(f"--set repeats the key {key}. Keep one of them.")
-        place[inner or outer] = parse_yaml(
-            f"{'steps' if key == 'steps' else 'value'}: {text}", f"--set {key}"
-        ).popitem()[1]
+        name = parts[0] if key == "steps" or parts[0] in PASSED_ON else "value"
+        place[last] = parse_yaml(f"{name}: {text}", f"--set {key}").popitem()[1]
     return values

@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stro.settings.baselines import PpoSettings, TrpoSettings
+from stro.settings.baselines import PpoSettings, SacSettings, TrpoSettings
 from stro.settings.presets import preset_values
 from stro.settings.schemas import Settings, StroSettings, followed
 from stro.simulation.survey import Task
 
-SETTINGS: dict[str, type[Settings]] = {"stro": StroSettings, "ppo": PpoSettings, "trpo": TrpoSettings}
+SETTINGS: dict[str, type[Settings]] = {
+    "stro": StroSettings,
+    "ppo": PpoSettings,
+    "trpo": TrpoSettings,
+    "sac": SacSettings,
+}
 
 
 def _of_preset(preset: str, algo: str, task: Task) -> Settings:

@@ -1,25 +1,25 @@
 """From an environment's id to a description that any process can build it from."""
 
 import importlib
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from stro.errors import InputError, suggestion
+from stro.simulation.importing import import_from_working_folder
 from stro.simulation.vector_entry import OneOfVector
+from stro.simulation.wrappers import without_wrappers, wrapped
 
 
 def find_spec(env_id: str, env_kwargs: Mapping[str, Any] | None = None) -> EnvSpec:
     """Look up `Id` or `module:Id`. The second form imports the module, from the working folder if it is there."""
     module, _, name = env_id.rpartition(":")
     if module:
-        _import_from_working_folder(module)
+        import_from_working_folder(module)
     if name not in gym.registry:
         importlib.import_module("ale_py")  # registers the Atari ids
     try:
@@ -34,19 +34,6 @@ def find_spec(env_id: str, env_kwargs: Mapping[str, Any] | None = None) -> EnvSp
         raise InputError(f"There is no environment {env_id!r}.{hint}")
     spec = gym.registry[name]
     return replace(spec, kwargs={**spec.kwargs, **(env_kwargs or {})})
-
-
-def _import_from_working_folder(module: str) -> None:
-    # Last on the path, so that the user's files cannot shadow installed packages.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise InputError(f"{module!r} is not a module name. For envs/maze.py, write envs.maze:Maze-v0.")
-    try:
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise InputError(f"Cannot import {module} from {folder}: {error}.") from error
 
 
 def is_mujoco(spec: EnvSpec) -> bool:
@@ -76,7 +63,8 @@ def make_env(spec: EnvSpec, render_mode: str | None = None) -> gym.Env:
         spec = replace(spec, entry_point=lambda whole=spec, **_: OneOfVector(whole))
     try:
         with _without_mujoco_notices(spec):
-            return gym.make(replace(spec, order_enforce=False, disable_env_checker=True), **rendering)
-    except (TypeError, ImportError, gym.error.Error) as error:
+            env = gym.make(replace(without_wrappers(spec), order_enforce=False, disable_env_checker=True), **rendering)
+    except (TypeError, ValueError, OSError, ImportError, gym.error.Error) as error:
         cause = str(error).partition(" was raised from the environment creator")[0]
         raise InputError(f"Cannot make {spec.id}: {cause}") from error
+    return wrapped(env, spec)

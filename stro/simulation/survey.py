@@ -42,6 +42,7 @@ class Survey(NamedTuple):
     observation_space: spaces.Space
     continuous: bool
     render_mode: str | None  # "rgb_array", where the environment can render off screen
+    action_space: spaces.Space  # the policy's, after conversion
 
 
 def survey(spec: EnvSpec) -> Survey:
@@ -49,7 +50,7 @@ def survey(spec: EnvSpec) -> Survey:
     observation_space, action_space, renders = backend_for(spec).preview(spec)
     actions = SpaceAdapter(observation_space, action_space).action_space
     task = task_of(spec, observation_space, actions)
-    return Survey(task, observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None)
+    return Survey(task, observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None, actions)
 
 
 def offers_masks(spec: EnvSpec) -> bool:

@@ -111,6 +111,17 @@ def test_assignments():
             parse_assignments(texts)
 
 
+def test_dotted_keys_nest_at_any_depth():
+    file = {"env_kwargs": {"config": {"lanes": 3, "cars": 9}}, "env_kwargs.config.speed": 1}
+    assigned = parse_assignments(["env_kwargs.config.cars=5", "env_kwargs.config.rules={steps: 2}"])
+    assert merged(file, assigned) == {
+        "env_kwargs": {"config": {"lanes": 3, "cars": 5, "speed": 1, "rules": {"steps": 2}}}
+    }
+    for texts, message in [(["a.b=1", "a.b.c=2"], "repeats"), (["a..b=1"], "between its dots")]:
+        with pytest.raises(InputError, match=message):
+            parse_assignments(texts)
+
+
 def test_later_layers_win_and_what_is_not_given_follows():
     file, flags = {"env": "Swimmer-v5", "mu": 1, "n_envs": 1, "env_kwargs": {"ctrl_cost_weight": 0}}, {"mu": 2}
     config = resolve_config(merged(file, flags, {"env_kwargs": {"reset_noise_scale": 0}}))
@@ -138,7 +149,8 @@ def test_baselines_match_what_the_default_preset_gives_stro():
     shared = {"gamma", "gae_lambda", "log_std_init", "net_arch", "critic_arch", "activation"}
     for env_name in _read("tuned")["envs"]:
         first, *others = (
-            resolve(algo, {}, "tuned", Task(env_name, {"large"})).model_dump(include=shared) for algo in SETTINGS
+            resolve(algo, {}, "tuned", Task(env_name, {"large"})).model_dump(include=shared)
+            for algo in ("stro", "ppo", "trpo")
         )
         assert others == [first, first]
 

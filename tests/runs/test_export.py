@@ -18,7 +18,7 @@ from stro import STRO
 from stro.agent.policies.networks import policy_name
 from stro.cli.main import app
 from stro.errors import InputError
-from stro.runs.config import resolve_config
+from stro.runs.config import RunOptions, resolve_config
 from stro.runs.export import export_onnx, export_run
 from stro.runs.train import train
 from stro.simulation.spaces import SpaceAdapter, is_image, leaves
@@ -167,5 +167,5 @@ def test_a_model_that_describes_its_frames_transposed_takes_the_envs_own(tmp_pat
     """Format 1 stored the space that SB3 makes of images whose channels come last."""
     gym.register("Frames-v0", lambda: Target(Box(0, 255, (10, 8, 3), np.uint8), VECTOR))
     model = lively_model(Box(0, 255, (3, 10, 8), np.uint8), VECTOR)
-    assert "[batch, 10, 8, 3]" in export_run(resolve_config({"env": "Frames-v0"}), model, tmp_path / "policy.onnx")[0]
+    assert "[batch, 10, 8, 3]" in export_run(RunOptions(env="Frames-v0"), model, tmp_path / "policy.onnx")[0]
     assert_matches_predict(model, tmp_path / "policy.onnx")
