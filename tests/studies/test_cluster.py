@@ -3,6 +3,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,26 @@ def test_snapshots_hold_what_changed_in_an_order_that_is_safe_to_cut(tmp_path):
     assert (first, checkpoint, model, info, len(files)) == ("config.yaml", "checkpoint.zip", "model.zip", "run.json", 6)
     folder.checkpoint.write_bytes(b"22")
     assert snapshots.take() == {"checkpoint.zip": b"22"}
+
+
+def test_each_file_of_the_replay_travels_once_and_with_its_checkpoint(tmp_path, monkeypatch):
+    node, caller, read_bytes = tmp_path / "node", tmp_path / "caller", Path.read_bytes
+    unpack({"checkpoint.zip": b"a b", "replay/a": b"a", "replay/b": b"b"}, node)
+    snapshots = RunSnapshots(node)
+    unpack(snapshots.take(), caller)
+    unpack({"replay/c": b"c", "checkpoint.zip": b"b, c", "replay/a": None}, node)
+    later = {"replay/d": b"d", "checkpoint.zip": b"b and d", "replay/c": None}
+
+    def overtaken(file):
+        data = read_bytes(file)
+        if data == b"b, c":
+            unpack(later, node)
+        return data
+
+    monkeypatch.setattr(Path, "read_bytes", overtaken)
+    unpack(files := snapshots.take(), caller)
+    assert list(files.items()) == [("replay/d", b"d"), ("checkpoint.zip", b"b and d"), ("replay/a", None)]
+    assert {file.name for file in (caller / "replay").iterdir()} == {"b", "d"} and snapshots.take() == {}
 
 
 def test_files_from_a_node_stay_in_their_folder(tmp_path):

@@ -3,13 +3,16 @@
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from stro.errors import InputError
 from stro.files import replacing
 from stro.runs.folder import RunFolder
 
-Files = dict[str, bytes]
+Files = dict[str, bytes | None]  # None stands for a file that was removed
+# Beside a checkpoint: files that it needs, and that never change. A later one removes those that it does not need.
+REPLAY = "replay"
 MAX_MODULE_BYTES = 100 * 2**20
 
 
@@ -21,36 +24,59 @@ def _visible_files(folder: Path) -> list[Path]:
     ]
 
 
-def unpack(files: Mapping[str, bytes], folder: Path) -> None:
+def unpack(files: Mapping[str, bytes | None], folder: Path) -> None:
     for name, data in files.items():
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"The file {name!r} that came from the cluster lies outside {folder}.")
-        with replacing(folder / name) as file:
-            file.write(data)
+        if data is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
+            with replacing(folder / name) as file:
+                file.write(data)
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        status = file.stat()
+        return status.st_mtime_ns, status.st_size
+    return None
 
 
 class RunSnapshots:
     """Copies of a run that is being written, each of which can be resumed even if it is only partly unpacked.
 
-    A run writes its config, its logs, its checkpoint, its models and then run.json. So they are read in the opposite
-    order, and unpacked in that one: no file then speaks of more than the others hold.
+    A run writes its config, its logs, its replay, its checkpoint, its models and then run.json. So they are read in
+    the opposite order, and unpacked in that one: no file then speaks of more than the others hold.
     """
 
     def __init__(self, path: Path) -> None:
-        self.folder, self._stamps = RunFolder(path), dict[Path, tuple[int, int]]()
+        self.folder, self._stamps = RunFolder(path), dict[Path, tuple[int, int] | None]()
 
-    def _is_new(self, file: Path) -> bool:
-        status = file.stat()
-        before, self._stamps[file] = self._stamps.get(file), (status.st_mtime_ns, status.st_size)
-        return before != self._stamps[file]
+    def _read_new(self, files: Iterable[Path]) -> dict[Path, bytes]:
+        read = {}
+        for file in files:
+            with suppress(FileNotFoundError):
+                if (stamp := _stamp(file)) != self._stamps.get(file):
+                    read[file], self._stamps[file] = file.read_bytes(), stamp
+        return read
 
     def take(self) -> Files:
-        """The files that changed since the last call."""
-        run = self.folder
-        rank = {run.info_file: 0, run.model: 1, run.best_model: 1, run.checkpoint: 2, run.config_file: 4}
-        ordered = sorted(_visible_files(run.path), key=lambda file: rank.get(file, 3))
-        read = [(file, file.read_bytes()) for file in ordered if self._is_new(file)]
-        return {file.relative_to(run.path).as_posix(): data for file, data in reversed(read)}
+        """The files that changed since the last call, then those of the replay that have gone."""
+        run, replay, known = self.folder, self.folder.path / REPLAY, set(self._stamps)
+        read = self._read_new([run.info_file, run.model, run.best_model])
+        while True:
+            read |= self._read_new([run.checkpoint])
+            read |= self._read_new(pieces := _visible_files(replay))
+            # A checkpoint that came meanwhile may have removed files that ours needs.
+            if _stamp(run.checkpoint) == self._stamps.get(run.checkpoint):
+                break
+        gone = {file for file in self._stamps if file.parent == replay} - set(pieces)
+        self._stamps = {file: stamp for file, stamp in self._stamps.items() if file not in gone}
+        last = [run.checkpoint, run.best_model, run.model, run.info_file]
+        read |= self._read_new(file for file in _visible_files(run.path) if file not in last and file.parent != replay)
+        rank = {run.config_file: -1} | {file: place for place, file in enumerate(last, 1)}
+        files = [*sorted(read.keys() - gone, key=lambda file: rank.get(file, 0)), *gone & known]
+        return {file.relative_to(run.path).as_posix(): None if file in gone else read[file] for file in files}
 
 
 def _is_installed(path: Path) -> bool:
