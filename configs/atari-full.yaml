@@ -3,3 +3,4 @@ envs: [PongNoFrameskip-v4, MsPacmanNoFrameskip-v4, SeaquestNoFrameskip-v4, Bowli
        PrivateEyeNoFrameskip-v4]
 steps: 10M
 seeds: 5
+variants: {STRO: {}, PPO: {}, TRPO: {}}

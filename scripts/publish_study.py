@@ -22,7 +22,9 @@ def merged(published: Summary, new: Summary) -> Summary:
             if old and old.settings == cell.settings:
                 runs = {run.seed: run for run in old.runs} | runs
             cells[cell.env, cell.variant] = cell.model_copy(update={"runs": [runs[seed] for seed in sorted(runs)]})
-    return Summary(named_baselines=new.named_baselines, cells=list(cells.values()))
+    left_out = {(each.env, each.variant): each for each in (*published.left_out, *new.left_out)}
+    absent = [each for key, each in left_out.items() if key not in cells]
+    return Summary(named_baselines=new.named_baselines, left_out=absent, cells=list(cells.values()))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def compare(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.", show_default=False)],
     study: Annotated[Path | None, typer.Argument(metavar="[STUDY.yaml]", help="Envs, seeds and variants.")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="ID", help="An id or module:Id. Repeat for more.")] = None,
-    algo: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: stro, ppo and trpo.")] = None,
+    algo: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: stro, ppo, trpo. Or sac.")] = None,
     seeds: Annotated[int | None, typer.Option(metavar="N", help="Seeds 0 to N-1. Default: 5.")] = None,
     steps: Steps = None,
     assignments: Set = None,
@@ -61,7 +61,7 @@ def compare(
     choices: dict[str, Any] = {"out": out, "envs": env or (), "algos": algo or (), "seeds": seeds, "steps": steps}
     choices["settings"] = parse_assignments(assignments or [])
     if dry_run:
-        sys.stdout.writelines(f"{command}\n" for command in studies.commands(study, **choices))
+        sys.stdout.writelines(f"{command}\n" for command in studies.commands(study, **choices, notify=_notify))
         return
     if report_only:
         summary, failures = studies.report_study(out, _notify), {}
@@ -69,7 +69,8 @@ def compare(
         with _resumable():
             result = studies.compare(study, **choices, jobs=jobs, ray=ray, notify=_notify)
         summary, failures = result.summary, result.failures
-    print(studies.TABLES["scores"](summary).to_markdown(), *studies.untrained_notes(summary), sep="\n")
+    notes = [*studies.baseline_notes(summary), *studies.untrained_notes(summary)]
+    print(studies.TABLES["scores"](summary).to_markdown(), *notes, sep="\n")
     print(f"Report: {out / 'report.html'}", flush=True)
     _exit_on(failures)
 
@@ -81,11 +82,14 @@ def plot(
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.", show_default=False)],
     axis: Annotated[str, typer.Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
+    column: Annotated[
+        str, typer.Option("--y", metavar="COLUMN", help="Of episodes.csv, such as info/is_success.")
+    ] = "return",
 ) -> None:
-    """Draw learning curves. Runs that differ only in seed make one curve, with its 95% interval."""
+    """Draw learning curves. Runs that differ only in seed make one curve, with the seeds' range."""
     from stro.studies.report.plots import plot_runs
 
-    for note in plot_runs(sources, out, axis):  # type: ignore[arg-type]
+    for note in plot_runs(sources, out, axis, column):  # type: ignore[arg-type]
         _notify(note)
     print(f"Wrote {out}")
 

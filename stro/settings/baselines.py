@@ -43,6 +43,7 @@ class TrpoSettings(BaselineSettings):
     sub_sampling_factor: Count = Field(1, description="the policy step uses every n-th sample")
 
 
+SAC_WIDTHS = (256, 256)  # SB3's
 # SAC inherits these, and has no use for them.
 NOT_FOR_SAC = ("gae_lambda", "log_std_init", "ortho_init", "use_sde", "sde_sample_freq")
 

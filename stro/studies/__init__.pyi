@@ -1,5 +1,6 @@
 from .comparison import commands as commands
 from .comparison import compare as compare
+from .report.baselines import baseline_notes as baseline_notes
 from .report.drawing import save_figure as save_figure
 from .report.figures import FIGURES as FIGURES
 from .report.page import caveats as caveats

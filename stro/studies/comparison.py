@@ -11,7 +11,7 @@ from typing import Any
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
 from stro.runs.reporting import Notify, silent
-from stro.studies.folder import Entry, Manifest, StudyFolder
+from stro.studies.folder import Entry, LeftOut, Manifest, StudyFolder
 from stro.studies.launch.job import Job
 from stro.studies.launch.launcher import launching
 from stro.studies.logs import SettingsReader, differences
@@ -79,11 +79,21 @@ def _merged_entries(plan: Plan, earlier: list[Entry]) -> list[Entry]:
     return list(({entry.path: entry for entry in earlier} | by_path).values())
 
 
-def commands(study: StudySource = None, *, out: str | os.PathLike[str], **choices: Any) -> list[str]:
+def _merged_left_out(plan: Plan, folder: StudyFolder) -> list[LeftOut]:
+    earlier = folder.read_manifest().left_out if folder.manifest_file.exists() else []
+    planned = {(each.env, each.variant) for each in plan.left_out} | {(run.env, run.variant) for run, _ in plan.runs}
+    return [*(each for each in earlier if (each.env, each.variant) not in planned), *plan.left_out]
+
+
+def commands(
+    study: StudySource = None, *, out: str | os.PathLike[str], notify: Notify = silent, **choices: Any
+) -> list[str]:
     """A shell command for each run that `compare`, with the same arguments, has yet to train. Nothing is written."""
     folder = StudyFolder(out)
     plan = plan_study(study, folder.path, **choices)
     _refuse_changes(folder, plan, folder.earlier_runs())
+    for each in plan.left_out:
+        notify(str(each))
     return [job.command() for _, job in _in_launch_order(plan) if not job.is_trained()]
 
 
@@ -109,10 +119,13 @@ def compare(
     with RunFolder(out).locked():
         earlier = folder.earlier_runs()
         _refuse_changes(folder, plan, earlier)
-        manifest = Manifest(baselines=plan.baselines, runs=_merged_entries(plan, earlier))
+        left_out = _merged_left_out(plan, folder)
+        manifest = Manifest(baselines=plan.baselines, left_out=left_out, runs=_merged_entries(plan, earlier))
         folder.write_manifest(manifest)
         todo = [(entry, job) for entry, job in _in_launch_order(plan) if not job.is_finished()]
         notify(f"{len(plan.runs)} runs in {folder.path}: {len(plan.runs) - len(todo)} finished, {len(todo)} to do.")
+        for each in plan.left_out:
+            notify(str(each))
         try:
             if todo:
                 _launch(todo, jobs, ray, notify)

@@ -60,11 +60,23 @@ class Entry(BaseModel):
         return Path(folder_name(self.env), folder_name(self.variant), str(self.seed))
 
 
+class LeftOut(BaseModel):
+    """A baseline that no library has in the form that an environment needs."""
+
+    env: str
+    variant: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.variant} is left out on {self.env}. {self.reason}."
+
+
 class Manifest(BaseModel):
     """study.json: the runs of the latest command, and those that earlier commands began."""
 
     format: Literal[1] = 1
     baselines: list[str] = []
+    left_out: list[LeftOut] = []
     runs: list[Entry] = []
 
 

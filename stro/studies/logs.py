@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import append_fields
 
 from stro.errors import InputError
 from stro.runs.folder import RunFolder
 from stro.runs.logs import Episodes
 from stro.runs.sheet import Sheet
+from stro.studies.columns import INFO, column_names, read_numbers, with_values
 
 MONITOR_COLUMNS = {"r": float, "l": float, "t": float}
+MONITOR_NAMES = {"r": "return", "l": "length", "t": "seconds"}
 
 
 def _monitor_header(file: Path) -> tuple[float, str]:
@@ -26,25 +29,37 @@ def _monitor_header(file: Path) -> tuple[float, str]:
         raise InputError(f'{file} is not a Monitor file, whose first line starts with #{{"t_start".') from None
 
 
-def _monitor_rows(file: Path) -> np.ndarray:
+def monitor_columns(file: Path) -> dict[str, str]:
+    """The file's own name for each column, by the name that it would have in episodes.csv."""
+    _monitor_header(file)
+    names = filter(None, column_names(Sheet(file, list(MONITOR_COLUMNS))))
+    return {MONITOR_NAMES.get(name.lower(), INFO + name): name for name in names}
+
+
+def _monitor_rows(file: Path, column: str) -> np.ndarray:
     """Time runs backwards where a second Monitor has appended its rows, and also where a person has sorted them."""
-    rows = Sheet(file, list(MONITOR_COLUMNS)).read(MONITOR_COLUMNS)
+    rows = (sheet := Sheet(file, list(MONITOR_COLUMNS))).read(MONITOR_COLUMNS)
+    values = rows["r"]
+    if column != "return":
+        own = monitor_columns(file).get(column)
+        values = read_numbers(sheet, [own])[own] if own else np.full(len(rows), np.nan)
+    rows = append_fields(rows, "value", values, usemask=False)
     if any((np.diff(rows[name]) > 0).any() != (np.diff(rows[name]) < 0).any() for name in MONITOR_COLUMNS):
         return rows[np.argsort(rows["t"], kind="stable")]
     rows["t"] = np.maximum.accumulate(rows["t"])
     return rows
 
 
-def read_monitors(files: Sequence[Path]) -> tuple[str | None, Episodes]:
+def read_monitors(files: Sequence[Path], column: str = "return") -> tuple[str | None, Episodes]:
     """The env's id, and the episodes of one run whose environments each wrote one of `files`."""
     starts, envs = zip(*map(_monitor_header, files), strict=True)
-    parts = [_monitor_rows(file) for file in files]
+    parts = [_monitor_rows(file, column) for file in files]
     for part, start in zip(parts, starts, strict=True):
         part["t"] += start - min(starts)
     rows = np.concatenate(parts)
     rows = rows[np.argsort(rows["t"], kind="stable")]
     episodes = Episodes(np.cumsum(rows["l"]), rows["r"], rows["t"]).checked(files[0])
-    return None if envs[-1] == "None" else envs[-1], episodes
+    return None if envs[-1] == "None" else envs[-1], with_values(episodes.steps, rows["value"], episodes.seconds)
 
 
 class SettingsReader:

@@ -1,7 +1,9 @@
 """What a study asks for, and the runs that follow from it. This module loads without torch."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,16 +11,21 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, StrictInt
 
 from stro.errors import InputError, suggestion
+from stro.runs.baselines.peers import NoPeer
 from stro.runs.config import RunConfig, merged, resolve_config
+from stro.runs.folder import RunFolder
 from stro.runs.yaml_input import read_mapping
 from stro.settings.algorithms import SETTINGS
 from stro.settings.schemas import validated
-from stro.studies.folder import Entry, folder_name
+from stro.studies.folder import Entry, LeftOut, folder_name
 from stro.studies.launch.job import Job
 from stro.trust_region.options import Options
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = 5
+DEFAULT_ALGOS = ("stro", "ppo", "trpo")
+# Either of the two can win by far, so a study that names no variants runs PPO both matched and as its users do.
+USUAL_PPO, USUAL_SETTINGS = "PPO (SB3 defaults)", {"algo": "ppo", "preset": "usual"}
 NOT_SETTINGS = {
     **dict.fromkeys(["env", "envs"], "use --env"),
     **dict.fromkeys(["seed", "seeds"], "use --seeds"),
@@ -76,6 +83,7 @@ class Plan:
 
     runs: list[tuple[Entry, Job]]
     baselines: list[str]
+    left_out: list[LeftOut]
 
 
 def _refuse(keys: set[str], where: str, reasons: Mapping[str, str]) -> None:
@@ -122,7 +130,12 @@ def _variants(study: Study, algos: Sequence[str]) -> dict[str, Layer]:
             raise InputError(f"There is no algorithm {algo!r}. Choose from {', '.join(SETTINGS)}.")
     if not study.variants:
         own = study.settings("").get("algo")
-        return {str(algo).upper(): Layer() for algo in algos or ([own] if own else ("stro", "ppo", "trpo"))}
+        variants = {}
+        for algo in algos or ([own] if own else DEFAULT_ALGOS):
+            variants[str(algo).upper()] = Layer()
+            if algo == "ppo":
+                variants[USUAL_PPO] = Layer.model_validate(USUAL_SETTINGS)
+        return variants
     return {name: each for name, each in study.variants.items() if not algos or _algo(study, name, each) in algos}
 
 
@@ -131,6 +144,18 @@ def _check_folders(names: Sequence[str]) -> None:
     for name in names:
         if (other := seen.setdefault(folder_name(name).casefold(), name)) != name:
             raise InputError(f"{other!r} and {name!r} would share the folder {folder_name(name)}. Rename one.")
+
+
+def _settings_since(cell: Path, algo: str) -> dict[str, Any]:
+    """The settings that stro has gained since this variant's oldest run began, as they hold for that run."""
+    keys = {file: set(re.findall(rb"^\w+(?=:)", file.read_bytes(), re.M)) for file in cell.glob("*/config.yaml")}
+    if keys:
+        oldest = min(keys, key=lambda file: len(keys[file]))
+        with suppress(InputError):  # the damage is reported with the run
+            if (config := RunFolder(oldest.parent).read_config()).options.algo == algo:
+                stored = config.settings.model_dump(mode="json")
+                return {key: value for key, value in stored.items() if key.encode() not in keys[oldest]}
+    return {}
 
 
 def with_seed(config: RunConfig, seed: int) -> RunConfig:
@@ -161,16 +186,25 @@ def plan_study(
     seeds_of = {name: given.seeds or v.seeds or study.seeds or range(DEFAULT_SEEDS) for name, v in variants.items()}
     if not 0 < (count := sum(len(seeds_of[name]) for _, name in cells)) <= MAX_RUNS:
         raise InputError(f"These envs, variants and seeds make {count:,} runs. A study holds from 1 to {MAX_RUNS:,}.")
-    runs = []
+    runs, left_out = [], []
+    usual = not study.variants and USUAL_PPO in variants
     for env, name in cells:
-        own = {"env": env, "algo": _algo(study, name, variants[name])}
-        values = merged(study.settings(env), own, variants[name].settings(env), given.settings(env))
+        own = {"env": env, "algo": (algo := _algo(study, name, variants[name]))}
+        earlier = _settings_since(out / Entry(env=env, variant=name, seed=0).path.parent, algo)
+        values = merged(earlier, study.settings(env), own, variants[name].settings(env), given.settings(env))
+        values |= USUAL_SETTINGS if usual and name == USUAL_PPO else {}
         values["cores"] = values.get("cores") or 1
         try:
             config = resolve_config(values)
+        except NoPeer as error:
+            left_out.append(LeftOut(env=env, variant=name, reason=error.reason))
+            continue
         except InputError as error:
             raise InputError(f"{name} on {env}: {error}") from None
         for seed in seeds_of[name]:
             entry = Entry(env=env, variant=name, seed=seed)
             runs.append((entry, Job(out / entry.path, with_seed(config, seed), values)))
-    return Plan(runs, study.baselines)
+    if not runs:
+        raise InputError(f"There is nothing to run: {left_out[0]}")
+    both = usual and "PPO" in study.baselines and USUAL_PPO not in study.baselines
+    return Plan(runs, [*study.baselines, *[USUAL_PPO] * both], left_out)

@@ -75,7 +75,8 @@ def test_failures_stop_no_other_run_and_the_same_command_mends_them(stro, tmp_pa
     faults = [tmp_path / "STRO-1.raise", tmp_path / "PPO-1.die"]
     for fault in faults:
         fault.touch()
-    command, env = f"compare {SMALL} --algo stro --algo ppo --out study", tmp_path / "study/my_env-Pole-v0"
+    (tmp_path / "study.yaml").write_text("variants: {STRO: {}, PPO: {}, TRPO: {}}")
+    command, env = f"compare study.yaml {SMALL} --algo stro --algo ppo --out study", tmp_path / "study/my_env-Pole-v0"
     status, out, err = finish(stro(f"{command} --seeds 2 --jobs {available_cores() + 1}"))
     assert status == 1 and "Traceback" not in err and out.count("1 of 2") == 2
     assert f"Running {available_cores()} at a time" in err

@@ -6,15 +6,24 @@ from stro.runs.config import stored_config
 from stro.runs.folder import RunFolder, RunInfo
 from stro.studies.folder import Entry, Manifest, StudyFolder
 
+VARIANTS = {
+    "PPO": {"algo": "ppo"},
+    "PPO usual": {"algo": "ppo", "preset": "usual", "gamma": 0.99, "log_std_init": 0},
+    "TRPO": {"algo": "trpo"},
+}
 
-def write_run(path, returns, status="done", updates=(), seconds_an_episode=0.5, **settings):
-    """Each episode takes 10 steps. `updates` are rows of step, radius, ratio and verdict."""
+
+def write_run(path, returns, status="done", updates=(), seconds_an_episode=0.5, info=None, **settings):
+    """Each episode takes 10 steps. `updates` are rows of step, radius, ratio and verdict. `info` holds columns."""
     folder, count = RunFolder(path), len(returns)
     folder.write_config(stored_config({"env": "Toy-v0", **settings}))
+    extra = {f"info/{key}": values for key, values in (info or {}).items()}
     info = {"steps": 10 * count, "seconds": seconds_an_episode * count, "command": ["/home/me/bin/stro"]}
     folder.write_info(RunInfo(status=status, versions={"stro": "1"}, untrained=False, **info))
-    rows = [f"{10 * i},{value},10,{seconds_an_episode * i}\n" for i, value in enumerate(returns, 1)]
-    folder.episodes.write_text("step,return,length,seconds\n" + "".join(rows))
+    rows = [["step", "return", "length", "seconds", *extra]]
+    for i, (value, *more) in enumerate(zip(returns, *extra.values(), strict=True), 1):
+        rows.append([10 * i, value, 10, seconds_an_episode * i, *more])
+    folder.episodes.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     folder.updates.write_text("step,radius,ratio,verdict\n" + "".join(",".join(map(str, r)) + "\n" for r in updates))
     return folder
 
@@ -28,10 +37,10 @@ def write_study(path, scores, **more):
     """`scores` maps (env, variant) to each seed's score, or None if it has not started."""
     study, entries = StudyFolder(path), []
     for (env, variant), values in scores.items():
-        algo = variant.lower() if variant in ("PPO", "TRPO") else "stro"
+        own = VARIANTS.get(variant, {"algo": "stro"})
         for seed, score in enumerate(values):
             entries.append(entry := Entry(env=env, variant=variant, seed=seed))
             if score is not None:
-                write_run(study.run(entry).path, rising_to(score), env=env, algo=algo, seed=seed, **more)
+                write_run(study.run(entry).path, rising_to(score), env=env, seed=seed, **own | more)
     study.write_manifest(Manifest(runs=entries))
     return study

@@ -130,3 +130,26 @@ def test_a_run_without_episodes_is_drawn_and_neither_torch_nor_scipy_loads(tmp_p
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"torch", "scipy", "matplotlib.pyplot"} & set(loaded)
     assert folder.curve.read_bytes().startswith(b"\x89PNG")
+
+
+def test_periodic_evaluations_are_drawn_beside_the_return(tmp_path, drawn):
+    folder = write_run(tmp_path, [1.0] * 200)
+    folder.evaluations.write_text("step,mean,std,capped\n1000,5,0,0\n2000,7,0,0\n")
+    figure, legend, _ = drawn(tmp_path, axis="seconds")
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[50, 5], [100, 7]] and figure.axes[0].get_ylim()[1] > 7
+    assert legend == ["STRO (n = 1)", "Evaluation, without noise"]
+    assert drawn(tmp_path, column="length")[1] == ["STRO (n = 1)"]
+
+
+def test_any_column_can_be_drawn_and_runs_that_lack_it_are_named(tmp_path, drawn):
+    write_run(tmp_path / "a", [1.0] * 4, info={"is_success": [0, 1, "", 1], "Cost": [2] * 4})
+    write_run(tmp_path / "b", [1.0] * 4, algo="ppo")
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c/monitor.csv").write_text(
+        (MONITOR % 0).replace("l,t", "l,t,is_success") + "1,5,1,True\n1,5,2,False\n"
+    )
+    for column, ends in {"is_success": [2 / 3, 0.5], "info/cost": [2], "length": [10, 10, 5]}.items():
+        figure, _, notes = drawn(tmp_path, column=column)
+        assert [line.get_ydata()[-1] for line in figure.axes[0].lines] == ends and len(notes) == 3 - len(ends)
+    with pytest.raises(InputError, match=r"Did you mean info/Cost\? They have: return, length, info/is_success"):
+        drawn(tmp_path, column="info/cots")

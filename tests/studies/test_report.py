@@ -1,6 +1,7 @@
 import csv
 import re
 import shutil
+from pathlib import Path
 
 import matplotlib
 import pytest
@@ -10,6 +11,7 @@ from stro.errors import InputError
 from stro.studies import (
     FIGURES,
     TABLES,
+    baseline_notes,
     caveats,
     read_summary,
     report_study,
@@ -30,8 +32,8 @@ def test_tables_hold_what_can_be_worked_out_by_hand(tmp_path):
     summary = summarise(write_study(tmp_path, scores, updates=UPDATES).path)
     assert TABLES["scores"](summary).rows[1][3:7] == pytest.approx([100, 70.7107, -535.31, 735.31], rel=1e-5)
     assert [row[3:] for row in TABLES["reach"](summary).rows] == [
-        ["STRO", "3 of 3", 1500, 75],
-        ["PPO", "1 of 2", "never", "never"],
+        ["STRO", "3 of 3", 1429, pytest.approx(71.43, abs=0.01)],
+        ["PPO", "1 of 2", 2000, 100],
         ["weak", "1 of 3", "never", "never"],
     ]
     assert [row[:4] for row in TABLES["improvement"](summary).rows] == [
@@ -83,11 +85,14 @@ def test_variants_on_fewer_environments_stay_out_of_the_pooled_statistics(tmp_pa
 
 
 def test_the_report_comes_from_the_summary_alone_and_names_stay_text(tmp_path):
-    study = write_study(tmp_path / "study", {("A-v0", AWKWARD): [3, 4], ("A-v0", "_b"): [1, 2]}, updates=UPDATES)
+    scores = {("A-v0", AWKWARD): [3, 4], ("A-v0", "_b"): [1, 2]} | {
+        ("B-v0", name): [1] for name in (AWKWARD, "_b", "PPO")
+    }
+    study = write_study(tmp_path / "study", scores, updates=UPDATES, info={"is_success": [1] * 200, AWKWARD: [2] * 200})
     write_summary(original := summarise(study.path), file := tmp_path / "summary.json")
     shutil.rmtree(study.path)
     summary = read_summary(file)
-    assert summary == original and file.stat().st_size < 4 * 5000
+    assert summary == original and file.stat().st_size < 7 * 6000
     write_report(summary, tmp_path)
     page, files = (tmp_path / "report.html").read_text(), tmp_path / "report"
     assert "=<b>" not in page and "=&lt;b&gt;$" in page and "<script" not in page
@@ -99,7 +104,11 @@ def test_the_report_comes_from_the_summary_alone_and_names_stay_text(tmp_path):
     assert list(csv.reader((files / "scores.csv").read_text().splitlines()))[1][1] == f"'{AWKWARD}"
     assert r"| =\<b\>\$\\x\$\|\_\& |" in (files / "scores.md").read_text()
     save_figure(figure := FIGURES["curves_steps"](summary), tmp_path / "curves.svg")
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == [f"{AWKWARD} (n = 2)", "_b (n = 2)"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        f"{AWKWARD} (n = 1–2)",
+        "_b (n = 1–2)",
+        "PPO (n = 1)",
+    ]
     assert matplotlib.rcParams["text.parse_math"]
 
     write_report(summarise(write_study(tmp_path, {("A-v0", "STRO"): [None]}).path), tmp_path)
@@ -147,3 +156,49 @@ def test_a_summary_from_a_newer_version_is_refused(tmp_path):
     (tmp_path / "summary.json").write_text('{"format": 2, "cells": []}')
     with pytest.raises(InputError, match="newer stro: format"):
         read_summary(tmp_path / "summary.json")
+
+
+def test_stro_is_measured_against_the_better_ppo_of_each_environment(tmp_path):
+    scores = {"STRO": ([4, 5], [4, 5]), "PPO": ([1, 2], [8, 9]), "PPO usual": ([6, 7], [1, 2])}
+    cells = {(env, name): each[i] for i, env in enumerate(["A-v0", "B-v0"]) for name, each in scores.items()}
+    summary = summarise(write_study(tmp_path, cells).path)
+    assert [row[:4] for row in TABLES["improvement"](summary).rows] == [["STRO", "the better PPO", 2, 0]]
+    assert [row[:3] + row[5:6] for row in TABLES["reach"](summary).rows if row[3] == "STRO"] == [
+        ["A-v0", "PPO usual", 6.5, "never"],
+        ["B-v0", "PPO", 8.5, "never"],
+    ]
+    assert list(baseline_notes(summary)) == [
+        'On A-v0, the better PPO is the variant "PPO usual".',
+        'On B-v0, the better PPO is the variant "PPO".',
+    ]
+    stated = {row[0]: row[2:] for row in TABLES["baselines"](summary).rows}
+    assert (stated["initial std"], stated["gamma"]) == (["a quarter of the range", "1"], ["0.995", "0.99"])
+    warned = [
+        any("preset: usual" in note for note in caveats(each))
+        for each in (summary, summary.select(None, ["STRO", "PPO"]))
+    ]
+    assert warned == [False, True]
+
+
+def test_one_environment_has_no_pooled_figures_and_a_band_is_the_seeds_range(tmp_path):
+    verdicts = [(step, 0.1, 1, "rejected" if step % 100 else "accepted") for step in range(25, 2000, 25)]
+    summary = summarise(write_study(tmp_path, {("A-v0", "STRO"): [1, 9], ("A-v0", "PPO"): [2]}, updates=verdicts).path)
+    assert [FIGURES[name](summary) for name in ("iqm", "improvement", "profiles", "curves_success")] == [None] * 4
+    x, y = FIGURES["curves_steps"](summary).axes[0].collections[0].get_paths()[0].vertices.T
+    assert set(y[x == 2000]) == {1, 9}
+    rejected = FIGURES["trust_region"](summary).axes[2].lines[0].get_ydata()  # a span has a half, or all
+    assert rejected == pytest.approx([0.75] * 40, abs=0.1)
+
+
+def test_numbers_in_info_are_averaged_over_the_episodes_that_have_them(tmp_path):
+    info = {"is_success": [0] * 150 + [1] * 50, "Cost": [3, ""] * 100, "never": [""] * 200}
+    summary = summarise(write_study(tmp_path, {("A-v0", "STRO"): [1, 2]}, info=info).path)
+    assert TABLES["info"](summary).rows == [["A-v0", "is_success", 0.5], ["A-v0", "Cost", 3]]
+    assert FIGURES["curves_success"](summary).axes[0].lines[0].get_xydata()[-1].tolist() == [2000, 0.5]
+
+
+@pytest.mark.parametrize("name", ["mujoco", "mujoco-zoo", "untuned", "atari", "ablation"])
+def test_a_published_baseline_reaches_its_own_score(name):
+    summary = read_summary(Path(__file__).parents[2] / f"docs/results/{name}.json")
+    own = [row[5] for row in TABLES["reach"](summary).rows if row[1] == row[3]]
+    assert own and "never" not in own and TABLES["baselines"](summary).rows

@@ -106,7 +106,7 @@ def test_somebody_elses_files_are_not_replaced(tmp_path):
         ({"variant": {}}, "Did you mean variants"),
         ({"seed": 1}, "use seeds"),
         ({"seeds": 10**9}, "count from 1 to 10,000"),
-        ({"seeds": 5000}, "15,000 runs"),
+        ({"seeds": 5000}, "20,000 runs"),
         ({"seeds": [1, 1]}, "none twice"),
         ({"seeds": True}, "should be a count"),
         ({"variants": {"a": {"steps": 5}}}, "same steps"),
@@ -133,3 +133,32 @@ def test_any_name_gets_a_folder_inside_the_study(tmp_path, name):
 )
 def test_the_published_studies_are_valid(name):
     assert len(plan_study(Path(__file__).parents[2] / f"configs/{name}.yaml", Path()).runs) > 10
+
+
+def planned(source=None, out=Path(), **choices):
+    plan = plan_study(source, out, seeds=1, **choices)
+    return plan, {entry.variant: job.config.flat() for entry, job in plan.runs}
+
+
+def test_ppo_runs_both_matched_and_as_its_users_run_it():
+    plan, configs = planned({"envs": PENDULUM, "baselines": "PPO"}, settings={"preset": "general"})
+    assert list(configs) == ["STRO", "PPO", "PPO (SB3 defaults)", "TRPO"] and plan.baselines == list(configs)[1:3]
+    assert [(each["gamma"], each["log_std_init"]) for each in configs.values()][1:3] == [(0.98, None), (0.99, 0)]
+    assert list(planned({"envs": POLE, "variants": {"PPO": None}})[1]) == ["PPO"]
+
+
+def test_a_baseline_with_no_peer_is_left_out_and_named(tmp_path):
+    assert [each["masks"] for each in planned(envs="Taxi-v4")[1].values()] == [True] * 3
+    notes, workshop = [], "envs.workshop:Workshop-v0"
+    assert len(commands(out=tmp_path, envs=workshop, seeds=1, notify=notes.append)) == 1
+    assert [note.partition(" is left out")[0] for note in notes] == ["PPO", "PPO (SB3 defaults)", "TRPO"]
+    with pytest.raises(InputError, match=r"nothing to run.*action masks with mixed actions"):
+        planned(envs=workshop, algos="ppo")
+
+
+def test_a_study_from_before_a_setting_existed_goes_on_as_it_began(tmp_path):
+    values = resolve_config({"env": "Taxi-v4", "algo": "trpo", "masks": False, "cores": 1}).flat()
+    file = write_run(tmp_path / "Taxi-v4/TRPO/0", [1.0], "interrupted", **values).config_file
+    file.write_text("".join(line for line in file.read_text().splitlines(True) if not line.startswith("masks")))
+    resume, train = commands(out=tmp_path, envs="Taxi-v4", algos="trpo", seeds=2)
+    assert resume.startswith("stro resume") and "masks=false" in train

@@ -12,10 +12,8 @@ from torch import nn
 
 from stro.agent.policies.networks import policy_name
 from stro.errors import InputError
-from stro.settings.baselines import BaselineSettings, SacSettings
+from stro.settings.baselines import SAC_WIDTHS, BaselineSettings, SacSettings
 from stro.simulation.spaces import has_images, leaves
-
-WIDTHS = (256, 256)  # SB3's
 
 
 def _buffer_size(settings: SacSettings, env: VecEnv, budget: int) -> int:
@@ -33,7 +31,7 @@ def _buffer_size(settings: SacSettings, env: VecEnv, budget: int) -> int:
 
 def make_sac(settings: SacSettings, env: VecEnv, budget: int, **run: Any) -> SAC:
     """`run` holds the seed and the device."""
-    actor = WIDTHS if settings.net_arch is None else settings.net_arch
+    actor = SAC_WIDTHS if settings.net_arch is None else settings.net_arch
     critic = actor if settings.critic_arch is None else settings.critic_arch
     policy_kwargs = {
         "net_arch": {"pi": list(actor), "qf": list(critic)},

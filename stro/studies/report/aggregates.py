@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stro.studies.report.baselines import rivals
 from stro.studies.report.statistics import (
     Estimate,
     interquartile_mean,
@@ -72,12 +73,13 @@ def profiles(summary: Summary) -> dict[str, Estimate]:
 
 
 def improvements(summary: Summary) -> list[Improvement]:
-    """Each other variant against each baseline, on the environments where both have scores."""
+    """Each other variant against each rival, on the environments where both have scores."""
     scores, baselines, found = _scores(summary), summary.baselines, []
+    theirs = {name: {env: cell.scores for env, cell in best.items()} for name, best in rivals(summary).items()}
     for name in (name for name in scores if name not in baselines):
-        for baseline in baselines:
-            if envs := [env for env in scores[name] if env in scores[baseline]]:
-                strata = [scores[side][env] for env in envs for side in (name, baseline)]
+        for baseline, against in theirs.items():
+            if envs := [env for env in scores[name] if env in against]:
+                strata = [side[env] for env in envs for side in (scores[name], against)]
                 found.append(
                     Improvement(name, baseline, envs, stratified_bootstrap(probability_of_improvement, strata))
                 )

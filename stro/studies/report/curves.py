@@ -49,6 +49,14 @@ def common_band(curves: Sequence[Curve], axis: Axis) -> Band:
     return Band(grid, np.array([np.interp(grid, x, curve.returns) for x, curve in zip(xs, curves, strict=True)]))
 
 
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    """It ends at the mean score: a run that stopped before the others keeps its last value."""
+    steps = np.unique(np.concatenate([curve.steps for curve in curves]))
+    steps = steps[steps >= max(curve.steps[0] for curve in curves)]
+    parts = [[np.interp(steps, curve.steps, part) for part in (curve.seconds, curve.returns)] for curve in curves]
+    return Curve(steps, *np.mean(parts, axis=0))
+
+
 def first_reach(curve: Curve, target: float) -> tuple[float, float]:
     """The steps and seconds at which the curve first reaches `target`, or infinity for never."""
     reached = np.flatnonzero((curve.returns >= target) | np.isclose(curve.returns, target, rtol=1e-12, atol=0))

@@ -5,6 +5,7 @@ import os
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from stro.errors import InputError
 from stro.files import replacing
-from stro.studies.report.curves import Axis, Curve, common_band, mean_margin
+from stro.studies.report.curves import Axis, Curve, common_band
 
 # Okabe and Ito's colours. Each series also has its own marker and dashes, so that none depends on colour.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
@@ -25,6 +26,7 @@ MARKERS = "os^DvPX*"
 DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1.5, 1.2)), (0, (8, 1.5)))
 FORMATS = (".png", ".pdf", ".svg")
 AXIS_LABELS = {"steps": "Environment steps", "seconds": "Learning time (s)"}
+EVALUATION_DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markerfacecolor": "white", "markersize": 4.5}
 STYLE = {
     "text.parse_math": False,  # a name with $ signs stays text
     "font.size": 8.5,
@@ -46,10 +48,11 @@ STYLE = {
 
 
 class Series(NamedTuple):
-    """`pooled` runs make the mean and its band. Each of `loose` is only a thin line."""
+    """`pooled` runs make the mean and its band. Each of `loose` is only a thin line, and of `evaluations` dots."""
 
     pooled: Sequence[Curve]
     loose: Sequence[Curve] = ()
+    evaluations: Sequence[Curve] = ()
 
 
 @contextmanager
@@ -86,17 +89,18 @@ def panels(titles: Sequence[str], height: float = 2.5, columns: int = 3) -> tupl
     return figure, axes
 
 
-def add_legend(figure: Figure, styles: Mapping[str, dict[str, Any]]) -> None:
+def add_legend(figure: Figure, styles: Mapping[str, dict[str, Any]], title: str | None = None) -> None:
     """Below the panels, in a strip of its own."""
     if not styles:
         return
     labels = [wrapped(label, 44) for label in styles]
     longest = max(len(line) for label in labels for line in label.splitlines() or [""])
     columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.75 + 0.07 * longest))))
+    columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # rows of even length
     lines = math.ceil(len(labels) / columns) * max(label.count("\n") + 1 for label in labels)
-    figure.set_figheight(figure.get_figheight() + 0.1 + 0.19 * lines)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.19 * (lines + bool(title)))
     handles = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
 
 
 def label_x(panel: Axes, axis: Axis) -> None:
@@ -116,6 +120,8 @@ def _draw_series(panel: Axes, series: Series, axis: Axis, style: dict[str, Any])
     thin = {"color": style["color"], "linewidth": 0.6, "alpha": 0.7}
     for curve in series.loose:
         panel.plot(getattr(curve, axis), curve.returns, **thin)
+    for curve in series.evaluations:
+        panel.plot(getattr(curve, axis), curve.returns, color=style["color"], **EVALUATION_DOTS, zorder=4)
     if not series.pooled:
         return
     x, values = common_band(series.pooled, axis)
@@ -124,8 +130,7 @@ def _draw_series(panel: Axes, series: Series, axis: Axis, style: dict[str, Any])
         style = style | {"markevery": None}
     panel.plot(x, mean, **style, zorder=3)
     if len(values) > 1:
-        margin = mean_margin(values)
-        panel.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=0.16, linewidth=0)
+        panel.fill_between(x, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.16, linewidth=0)
     for curve in series.pooled:
         own = getattr(curve, axis)
         if (beyond := own > (x[-1] if len(x) else 0)).any():
@@ -136,24 +141,29 @@ def _span(counts: Sequence[int]) -> str:
     return str(min(counts)) if min(counts) == max(counts) else f"{min(counts)}–{max(counts)}"
 
 
-def curves_figure(envs: Mapping[str, Mapping[str, Series]], styles: Mapping[str, dict[str, Any]], axis: Axis) -> Figure:
-    """A panel for each environment. The legend's n is the number of runs in a mean."""
+def curves_figure(
+    envs: Mapping[str, Mapping[str, Series]], styles: Mapping[str, dict[str, Any]], axis: Axis, quantity: str = "Return"
+) -> Figure:
+    """A panel for each environment. The legend's n is the number of runs in a mean, and a band is their range."""
     figure, axes = panels(list(envs))
     counts: dict[str, list[int]] = {}
     for panel, named in zip(axes, envs.values(), strict=True):
-        drawn = [curve.returns for series in named.values() for curve in (*series.pooled, *series.loose)]
+        drawn = [curve.returns for series in named.values() for curve in chain(*series)]
         if not drawn:
             say_empty(panel, "No episode has ended")
             continue
         for name, series in named.items():
             _draw_series(panel, series, axis, styles[name])
             counts.setdefault(name, []).append(len(series.pooled))
-        # The band of two or three runs can be many times wider than anything that they scored.
         low, high = np.concatenate(drawn).min(), np.concatenate(drawn).max()
         pad = 0.08 * (high - low) or 0.08 * abs(high) or 1
-        panel.set(ylim=(low - pad, high + pad), ylabel="Return (last 100 episodes)")
+        panel.set(ylim=(low - pad, high + pad), ylabel=wrapped(f"{quantity} (last 100 episodes)", 34))
         label_x(panel, axis)
-    add_legend(figure, {f"{name} (n = {_span(counts[name])})": styles[name] for name in styles if name in counts})
+    legend = {f"{name} (n = {_span(counts[name])})": styles[name] for name in styles if name in counts}
+    if any(series.evaluations for named in envs.values() for series in named.values()):
+        legend["Evaluation, without noise"] = EVALUATION_DOTS | {"color": "#555555"}
+    banded = any(max(each) > 1 for each in counts.values())
+    add_legend(figure, legend, "Mean of n seeds, and their range" if banded else None)
     return figure
 
 

@@ -9,13 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from stro.studies.report.aggregates import THRESHOLDS, improvements, interquartile_means, profiles
+from stro.studies.report.aggregates import THRESHOLDS, improvements, interquartile_means, pool, profiles
 from stro.studies.report.curves import Axis, mean_margin
 from stro.studies.report.drawing import Series, add_legend, curves_figure, label_x, looks, panels, styled, wrapped
 from stro.studies.report.statistics import Estimate
 from stro.studies.report.summary import TESTED, TRUST_BINS, Cell, Summary
 
 Style = dict[str, Any]
+# With fewer seeds, Student's interval is so wide that the seeds themselves would shrink to a dot.
+BOXED_SEEDS = 5
+# A span may hold only a few trials, so shares of verdicts are averaged over about this many spans to each side.
+SMOOTHING = 2.5
 
 
 def _series(cell: Cell) -> Series:
@@ -31,6 +35,15 @@ def learning_figure(summary: Summary, axis: Axis = "steps") -> Figure | None:
     return curves_figure(envs, looks(summary.variants), axis)
 
 
+@styled()
+def success_figure(summary: Summary) -> Figure | None:
+    envs: dict[str, dict[str, Series]] = {}
+    for cell in summary.cells:
+        if curves := [run.success_curve for run in cell.scored if run.curve_success]:
+            envs.setdefault(cell.env, {})[cell.variant] = Series(curves)
+    return curves_figure(envs, looks(summary.variants), "steps", "Success rate") if envs else None
+
+
 def _name_rows(panel: Axes, names: Sequence[str]) -> None:
     panel.set_yticks(range(len(names)), names)
     panel.set_ylim(len(names) - 0.5, -0.5)
@@ -44,7 +57,7 @@ def _dots(style: Style) -> Style:
 
 @styled()
 def scores_figure(summary: Summary) -> Figure | None:
-    """Every seed, with the mean and its interval."""
+    """Every seed, with the mean, and its interval where there are enough seeds."""
     envs = {env: cells for env in summary.envs if (cells := [cell for cell in summary.of_env(env) if cell.scored])}
     if not envs:
         return None
@@ -57,9 +70,10 @@ def scores_figure(summary: Summary) -> Figure | None:
             offsets = np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]  # so that equal scores stay apart
             panel.plot(scores, row + offsets, **_dots(style), markerfacecolor="none", zorder=3)
             if len(scores) > 1:
+                panel.plot([scores.mean()] * 2, [row - 0.3, row + 0.3], color="black", linewidth=1.2)
+            if len(scores) >= BOXED_SEEDS:
                 mean, margin = scores.mean(), float(mean_margin(scores))
                 panel.barh(row, 2 * margin, 0.6, mean - margin, color=style["color"], alpha=0.18, linewidth=0)
-                panel.plot([mean, mean], [row - 0.3, row + 0.3], color="black", linewidth=1.2)
         _name_rows(panel, [wrapped(cell.variant, 18) for cell in cells])
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         panel.set_xlabel("Final score")
@@ -81,6 +95,8 @@ def _estimates_figure(rows: Sequence[tuple[str, Estimate, Style]], label: str) -
 
 @styled()
 def iqm_figure(summary: Summary) -> Figure | None:
+    if len(pool(summary).envs) < 2:
+        return None
     styles = looks(summary.variants)
     rows = [(wrapped(name), estimate, styles[name]) for name, estimate in interquartile_means(summary).items()]
     return _estimates_figure(rows, "Interquartile mean of normalised scores")[0] if rows else None
@@ -93,7 +109,7 @@ def improvement_figure(summary: Summary) -> Figure | None:
         (f"{wrapped(x.variant)} > {wrapped(x.baseline)}", x.probability, styles[x.variant])
         for x in improvements(summary)
     ]
-    if not rows:
+    if not rows or len(summary.envs) < 2:
         return None
     figure, panel = _estimates_figure(rows, "Probability of improvement")
     panel.axvline(0.5, color="#555555", linewidth=0.8, linestyle=":")
@@ -102,7 +118,7 @@ def improvement_figure(summary: Summary) -> Figure | None:
 
 @styled()
 def profile_figure(summary: Summary) -> Figure | None:
-    if not (found := profiles(summary)):
+    if len(pool(summary).envs) < 2 or not (found := profiles(summary)):
         return None
     styles, (figure, (panel,)) = looks(summary.variants), panels([""], 2.2)
     for name, (shares, low, high) in found.items():
@@ -119,7 +135,7 @@ def _draw_trust_region(row: Sequence[Axes], cell: Cell, style: Style) -> None:
     runs = [run for run in cell.scored if run.trust_region]
     spans = {key: np.array([getattr(run.trust_region, key) for run in runs], float) for key in ("radius", "ratio")}
     counts = {key: np.sum([getattr(run.trust_region, key) for run in runs], axis=0) for key in TESTED}
-    steps, trials = (np.arange(TRUST_BINS) + 0.5) * runs[0].steps / TRUST_BINS, sum(counts.values())
+    steps, trials = (np.arange(TRUST_BINS) + 0.5) * runs[0].steps / TRUST_BINS, np.sum([*counts.values()], axis=0)
     style = style | {"markevery": 8, "linewidth": 1.1, "markersize": 3}
     for panel, values in zip(row, spans.values(), strict=False):
         known = np.isfinite(values).any(axis=0)
@@ -129,8 +145,9 @@ def _draw_trust_region(row: Sequence[Axes], cell: Cell, style: Style) -> None:
             low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
             panel.fill_between(x, low, high, color=style["color"], alpha=0.16, linewidth=0)
     known = np.flatnonzero(trials)
+    weights = np.exp(-0.5 * (np.subtract.outer(*[np.arange(len(known))] * 2) / SMOOTHING) ** 2)
     for panel, verdict in zip(row[2:], ("rejected", "forced"), strict=True):
-        panel.plot(steps[known], (counts[verdict] / np.maximum(trials, 1))[known], **style)
+        panel.plot(steps[known], weights @ counts[verdict][known] / (weights @ trials[known]), **style)
 
 
 @styled()
@@ -171,6 +188,7 @@ def trust_region_figure(summary: Summary) -> Figure | None:
 FIGURES: dict[str, Callable[[Summary], Figure | None]] = {
     "curves_steps": learning_figure,
     "curves_seconds": partial(learning_figure, axis="seconds"),
+    "curves_success": success_figure,
     "scores": scores_figure,
     "iqm": iqm_figure,
     "improvement": improvement_figure,

@@ -14,6 +14,7 @@ from stro.runs.reporting import SCORE_WINDOW, Notify, silent
 from stro.studies.folder import LOG, Entry, StudyFolder
 from stro.studies.outputs import Outputs
 from stro.studies.report.aggregates import pool
+from stro.studies.report.baselines import baseline_notes, fairness_notes
 from stro.studies.report.drawing import save_figure
 from stro.studies.report.figures import FIGURES
 from stro.studies.report.summary import Summary, read_summary, summarise, write_summary
@@ -49,7 +50,10 @@ def untrained_notes(summary: Summary) -> Iterator[str]:
 
 def caveats(summary: Summary) -> list[str]:
     """What a reader must know before trusting the figures."""
-    runs, notes = [run for cell in summary.cells for run in cell.runs], list(untrained_notes(summary))
+    runs, notes = (
+        [run for cell in summary.cells for run in cell.runs],
+        [*untrained_notes(summary), *fairness_notes(summary)],
+    )
     if missing := Counter(run.status for run in runs if run.status != "done"):
         counts = ", ".join(f"{count} {status}" for status, count in missing.items())
         notes.append(
@@ -99,7 +103,12 @@ def write_report(summary: Summary, out: str | os.PathLike[str], notify: Notify =
     templates.filters["shown"] = shown
     runs = [run for cell in summary.cells for run in cell.runs]
     page = templates.get_template("report.html.j2").render(
-        summary=summary, runs=runs, caveats=caveats(summary), tables=tables, images=images
+        summary=summary,
+        runs=runs,
+        caveats=caveats(summary),
+        baseline_notes=list(baseline_notes(summary)),
+        tables=tables,
+        images=images,
     )
     outputs.write_text(folder.report, page)
 

@@ -9,11 +9,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stro.errors import InputError
+import numpy as np
+
+from stro.errors import InputError, suggestion
 from stro.runs.folder import RunFolder
-from stro.runs.logs import read_episodes
+from stro.runs.logs import Episodes, read_episodes
+from stro.runs.sheet import Sheet
+from stro.studies.columns import INFO, SUCCESS, column_names, episodes_by, episodes_sheet, find_column
 from stro.studies.folder import StudyFolder
-from stro.studies.logs import SettingsReader, read_monitors
+from stro.studies.logs import SettingsReader, monitor_columns, read_monitors
 from stro.studies.report.curves import Axis, Curve, learning_curve
 from stro.studies.report.drawing import (
     AXIS_LABELS,
@@ -31,6 +35,7 @@ Source = str | os.PathLike[str]
 INCIDENTAL = {"steps", "cores", "device", "checkpoint_seconds", "eval_every", "eval_episodes", "eval_max_steps"}
 MONITOR = "*monitor.csv"
 NOTES_DRAWN = 6
+QUANTITIES = {"return": "Return", "length": "Length", SUCCESS: "Success rate"}
 
 
 @dataclass
@@ -41,6 +46,7 @@ class _Run:
     curve: Curve
     status: str = "done"
     settings: dict[str, Any] = field(default_factory=dict)
+    evaluations: Curve | None = None
 
 
 def _find(path: Path) -> Iterator[Path]:
@@ -65,19 +71,62 @@ def _variant_names(study: Path) -> dict[Path, str]:
     return {study / entry.path.parent: entry.variant for entry in entries}
 
 
-def _read_run(path: Path, read_settings: SettingsReader, variant_names: Callable[[Path], dict[Path, str]]) -> _Run:
+def _monitor_files(path: Path) -> list[Path]:
+    return [path] if path.is_file() else sorted(path.glob(MONITOR))
+
+
+def _column(wanted: str, paths: Iterable[Path]) -> str:
+    if wanted == "return":
+        return wanted
+    names: dict[str, Any] = {}
+    for path in paths:
+        own = (
+            column_names(episodes_sheet(RunFolder(path))) if _is_run(path) else monitor_columns(_monitor_files(path)[0])
+        )
+        names |= dict.fromkeys(name for name in own if name not in ("", "step", "seconds"))
+    if not (found := find_column(wanted, names)):
+        raise InputError(f"No run has the column {wanted!r}.{suggestion(wanted, names)} They have: {', '.join(names)}.")
+    return found
+
+
+def _evaluations(folder: RunFolder, curve: Curve) -> Curve | None:
+    rows = Sheet(folder.evaluations, ["step", "mean"]).read_in_order({"mean": float})
+    rows = rows[np.isfinite(rows["mean"])]
+    seconds = np.interp(rows["step"], np.r_[0, curve.steps], np.r_[0, curve.seconds])
+    return Curve(rows["step"], seconds, rows["mean"]) if rows.size else None
+
+
+def _episodes(folder: RunFolder, column: str) -> Episodes:
+    episodes = read_episodes(folder)  # which checks that the file is whole
+    if column == "return":
+        return episodes
+    sheet = episodes_sheet(folder)
+    return episodes_by(sheet, [column])[column] if column in column_names(sheet) else Episodes(*np.empty((3, 0)))
+
+
+def _read_run(
+    path: Path, column: str, read_settings: SettingsReader, variant_names: Callable[[Path], dict[Path, str]]
+) -> _Run:
     folder = RunFolder(path)
     settings, info = read_settings(folder), folder.read_info()
-    curve = learning_curve(read_episodes(folder), info.steps, info.seconds)
+    curve = learning_curve(_episodes(folder, column), info.steps, info.seconds)
     own = {key: value for key, value in settings.items() if key not in INCIDENTAL}
     cell = path.resolve().parent
     name = variant_names(cell.parent.parent).get(cell, settings["algo"].upper())
-    return _Run(path, settings["env"], name, curve, info.status, own)
+    return _Run(
+        path,
+        settings["env"],
+        name,
+        curve,
+        info.status,
+        own,
+        _evaluations(folder, curve) if column == "return" else None,
+    )
 
 
-def _read_monitor(path: Path) -> _Run:
+def _read_monitor(path: Path, column: str) -> _Run:
     """Its name is the last part of its path that is more than a number: ppo_1 and ppo/2/monitor.csv are both ppo."""
-    env, episodes = read_monitors([path] if path.is_file() else sorted(path.glob(MONITOR)))
+    env, episodes = read_monitors(_monitor_files(path), column)
     names = (re.sub(r"([-_ ]?seed[-_ ]?|[-_ ]|^)\d+$", "", part) for part in _parts(path))
     return _Run(path, env or "Monitor", next(filter(None, names), "Monitor"), learning_curve(episodes))
 
@@ -101,19 +150,25 @@ def _labels(runs: list[_Run]) -> list[str]:
 def _series(runs: list[_Run]) -> Series:
     done = [run.curve for run in runs if run.status == "done"]
     others = [run.curve for run in runs if run.status != "done"]
-    return Series(done, others) if done else Series(others)
+    evaluations = [run.evaluations for run in runs if run.evaluations]
+    return Series(done, others, evaluations) if done else Series(others, (), evaluations)
 
 
-def _note(run: _Run) -> str | None:
+def _note(run: _Run, column: str) -> str | None:
     faults = [] if run.status == "done" else ["failed" if run.status == "failed" else "not finished"]
-    faults += [] if run.curve.steps.size else ["no episode has ended"]
+    faults += (
+        [] if run.curve.steps.size else ["no episode has ended" if column == "return" else f"no episode has {column}"]
+    )
     return f"{run.path}: {', '.join(faults)}" if faults else None
 
 
-def plot_runs(sources: Source | Iterable[Source], out: Source, axis: Axis = "steps") -> list[str]:
+def plot_runs(
+    sources: Source | Iterable[Source], out: Source, axis: Axis = "steps", column: str = "return"
+) -> list[str]:
     """Draw the mean curve of each set of runs that differ only in seed, to a PNG, PDF or SVG file.
 
     A source is a run folder, a Monitor file, a folder of one run's Monitor files, or a folder above any of these.
+    `column` is one of episodes.csv. With the return, each periodic evaluation is drawn too.
     Returns a note for each run that failed, is not finished or has no episode. The figure names them too.
     """
     file, paths, read_settings = figure_path(out), dict[Path, Path](), SettingsReader()
@@ -125,17 +180,22 @@ def plot_runs(sources: Source | Iterable[Source], out: Source, axis: Axis = "ste
         paths |= {path.resolve(): path for path in found}
     if not paths:
         raise InputError("Name at least one run folder or Monitor file.")
-    names = cache(_variant_names)
-    runs = [_read_run(path, read_settings, names) if _is_run(path) else _read_monitor(path) for path in paths.values()]
+    names, column = cache(_variant_names), _column(column, paths.values())
+    runs = [
+        _read_run(path, column, read_settings, names) if _is_run(path) else _read_monitor(path, column)
+        for path in paths.values()
+    ]
     labels = _labels(runs)
     groups: dict[str, dict[str, list[_Run]]] = {run.env: {} for run in runs}
     for run, label in zip(runs, labels, strict=True):
         if run.curve.steps.size:
             groups[run.env].setdefault(label, []).append(run)
     envs = {env: {label: _series(group) for label, group in named.items()} for env, named in groups.items()}
-    notes = [note for run in runs if (note := _note(run))]
+    notes = [note for run in runs if (note := _note(run, column))]
     with styled():
-        figure = curves_figure(envs, looks(list(dict.fromkeys(labels))), axis)
+        figure = curves_figure(
+            envs, looks(list(dict.fromkeys(labels))), axis, QUANTITIES.get(column, column.removeprefix(INFO))
+        )
         if notes:
             more = [f"and {len(notes) - NOTES_DRAWN} more"] if len(notes) > NOTES_DRAWN else []
             text = "\n".join(wrapped(note, 90) for note in notes[:NOTES_DRAWN] + more)

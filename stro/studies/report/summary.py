@@ -11,9 +11,11 @@ from pydantic import AfterValidator, BaseModel
 from stro.errors import InputError
 from stro.files import write_text
 from stro.runs.folder import RunFolder
-from stro.runs.logs import is_untrained, read_episodes
+from stro.runs.logs import Episodes, is_untrained, read_episodes
+from stro.runs.reporting import SCORE_WINDOW
 from stro.runs.sheet import Sheet
-from stro.studies.folder import Entry, StudyFolder, read_evaluation, read_json
+from stro.studies.columns import INFO, SUCCESS, column_names, episodes_by, episodes_sheet
+from stro.studies.folder import Entry, LeftOut, StudyFolder, read_evaluation, read_json
 from stro.studies.logs import SettingsReader, differences
 from stro.studies.report.curves import POINTS, Curve, even_steps, learning_curve
 
@@ -54,12 +56,19 @@ class RunSummary(BaseModel):
     # At the last of 200 even steps up to `steps`: those before the first episode's end are left out.
     curve_returns: list[Rounded] = []
     curve_seconds: list[Rounded] = []
+    curve_success: list[Rough] | None = None  # as `curve_returns`, of `is_success`
+    info: dict[str, Rounded] | None = None  # each number of `info`: its mean in the last 100 episodes that have it
     trust_region: TrustRegion | None = None
 
     @property
     def curve(self) -> Curve:
         steps = even_steps(self.steps)[POINTS - len(self.curve_returns) :]
         return Curve(steps, np.array(self.curve_seconds), np.array(self.curve_returns))
+
+    @property
+    def success_curve(self) -> Curve:
+        shares, (steps, seconds, _) = self.curve_success or [], self.curve
+        return Curve(steps[len(steps) - len(shares) :], seconds[len(steps) - len(shares) :], np.array(shares))
 
 
 class Cell(BaseModel):
@@ -69,6 +78,10 @@ class Cell(BaseModel):
     variant: str
     settings: dict[str, Any] = {}
     runs: list[RunSummary] = []
+
+    @property
+    def algo(self) -> str:
+        return self.settings.get("algo", "stro")
 
     @property
     def scored(self) -> list[RunSummary]:
@@ -82,6 +95,7 @@ class Cell(BaseModel):
 class Summary(BaseModel):
     format: Literal[1] = 1
     named_baselines: list[str] = []
+    left_out: list[LeftOut] = []
     cells: list[Cell]
 
     @property
@@ -94,9 +108,9 @@ class Summary(BaseModel):
 
     @property
     def baselines(self) -> list[str]:
-        """Those that the study names; else PPO and TRPO, where STRO is there too; else the first variant."""
+        """Those that the study names; else the libraries' own, where STRO is there too; else the first variant."""
         variants = self.variants
-        others = {cell.variant for cell in self.cells if cell.settings.get("algo", "stro") != "stro"}
+        others = {cell.variant for cell in self.cells if cell.algo != "stro"}
         implied = [name for name in variants if name in others] if len(others) < len(variants) else []
         return [name for name in self.named_baselines if name in variants] or implied or variants[:1]
 
@@ -108,7 +122,8 @@ class Summary(BaseModel):
         cells = [c for c in self.cells if c.env in (envs or [c.env]) and c.variant in (variants or [c.variant])]
         if not cells:
             raise InputError(f"The study has no runs of {variants or 'any variant'} on {envs or 'any environment'}.")
-        return Summary(named_baselines=self.named_baselines, cells=cells)
+        left_out = [x for x in self.left_out if x.env in (envs or [x.env]) and x.variant in (variants or [x.variant])]
+        return Summary(named_baselines=self.named_baselines, left_out=left_out, cells=cells)
 
 
 def _trust_region(folder: RunFolder, steps: int) -> TrustRegion | None:
@@ -132,6 +147,17 @@ def _without_paths(error: str | None) -> str | None:
     return re.sub(r"(?<![\w.])(?:[A-Za-z]:)?[/\\](?:[^\s/\\]+[/\\])+", "", last_line)[:300] or None
 
 
+def _from_info(folder: RunFolder, steps: float) -> dict[str, Any]:
+    sheet = episodes_sheet(folder)
+    columns = episodes_by(sheet, [name for name in column_names(sheet) if name.startswith(INFO)])
+    # A run that is under way may have written more rows by now.
+    columns = {name: Episodes(*(part[each.steps <= steps] for part in each)) for name, each in columns.items()}
+    columns = {name: each for name, each in columns.items() if each.steps.size}
+    means = {name.removeprefix(INFO): each.returns[-SCORE_WINDOW:].mean() for name, each in columns.items()}
+    success = learning_curve(columns[SUCCESS], steps).returns.tolist() if SUCCESS in columns else None
+    return {"info": means or None, "curve_success": success}
+
+
 def _summarise_run(folder: RunFolder, entry: Entry, algo: str) -> RunSummary:
     info, episodes = folder.read_info(), read_episodes(folder)
     curve, done = learning_curve(episodes, info.steps, info.seconds), info.status == "done"
@@ -153,6 +179,7 @@ def _summarise_run(folder: RunFolder, entry: Entry, algo: str) -> RunSummary:
         evaluation_capped=evaluation.capped if evaluation else 0,
         curve_returns=curve.returns.tolist(),
         curve_seconds=curve.seconds.tolist(),
+        **_from_info(folder, steps),
         trust_region=_trust_region(folder, steps) if algo == "stro" else None,
     )
 
@@ -178,7 +205,7 @@ def summarise(study: str | os.PathLike[str]) -> Summary:
         cell.runs.append(RunSummary(seed=entry.seed, status=status, error=_without_paths(error)))
     for cell in cells.values():
         cell.runs.sort(key=lambda run: run.seed)
-    return Summary(named_baselines=manifest.baselines, cells=list(cells.values()))
+    return Summary(named_baselines=manifest.baselines, left_out=manifest.left_out, cells=list(cells.values()))
 
 
 def write_summary(summary: Summary, file: str | os.PathLike[str]) -> None:

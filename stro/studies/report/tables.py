@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from stro.studies.report.aggregates import improvements, interquartile_means, pool, score_range
-from stro.studies.report.curves import first_reach, mean_margin
+from stro.studies.report.baselines import rivals, stated_settings
+from stro.studies.report.curves import first_reach, mean_curve, mean_margin
 from stro.studies.report.statistics import Estimate
 from stro.studies.report.summary import TESTED, Cell, Summary
 
@@ -109,20 +110,30 @@ def normalisation_table(summary: Summary) -> Table:
 
 
 def reach_table(summary: Summary) -> Table:
-    """The median over seeds, in which a seed that never gets there counts as infinite."""
+    """When a variant's mean curve first gets to the end of a rival's."""
     rows: list[list[Value]] = []
-    baselines = summary.baselines
+    baselines, best = summary.baselines, rivals(summary).values()
     for env in summary.envs:
         cells = [cell for cell in summary.of_env(env) if cell.scored]
-        for baseline in (cell for cell in cells if cell.variant in baselines):
-            target = float(baseline.scores.mean())
+        curves = {cell.variant: mean_curve([run.curve for run in cell.scored]) for cell in cells}
+        for baseline in (each[env] for each in best if env in each):
+            target = float(curves[baseline.variant].returns[-1])
             for cell in (cell for cell in cells if cell is baseline or cell.variant not in baselines):
-                times = np.array([first_reach(run.curve, target) for run in cell.scored])
-                steps, seconds = np.median(times, axis=0).tolist()
+                steps, seconds = first_reach(curves[cell.variant], target)
                 when: list[Value] = [round(steps), seconds] if np.isfinite(steps) else ["never", "never"]
-                reached = f"{np.isfinite(times[:, 0]).sum()} of {len(times)}"
-                rows.append([env, baseline.variant, target, cell.variant, reached, *when])
+                reached = sum(np.isfinite(first_reach(run.curve, target)[0]) for run in cell.scored)
+                rows.append([env, baseline.variant, target, cell.variant, f"{reached} of {len(cell.scored)}", *when])
     return Table(["Environment", "Baseline", "Its score", "Variant", "Seeds that reach it", "Steps", "Seconds"], rows)
+
+
+def info_table(summary: Summary) -> Table:
+    rows: list[list[Value]] = []
+    for env in summary.envs:
+        infos = {cell.variant: [run.info for run in cell.scored if run.info] for cell in summary.of_env(env)}
+        for key in dict.fromkeys(key for runs in infos.values() for info in runs for key in info):
+            means = (_mean([info[key] for info in infos.get(name, ()) if key in info]) for name in summary.variants)
+            rows.append([env, key, *means])
+    return Table(["Environment", "Number", *summary.variants], rows)
 
 
 def verdicts_table(summary: Summary) -> Table:
@@ -151,18 +162,27 @@ def _setting(value: Any) -> Value:
     return json.dumps(value, ensure_ascii=False)
 
 
-def settings_table(summary: Summary) -> Table:
+def _by_variant(cells: list[Cell], read: Callable[[Cell], dict[str, Any]]) -> Table:
     """One row for a setting that a variant has on all its environments, and otherwise one for each of them."""
     rows: list[list[Value]] = []
-    cells, variants = [cell for cell in summary.cells if cell.settings], summary.variants
-    for key in dict.fromkeys(key for cell in cells for key in cell.settings if key != "env"):
-        values = {(cell.env, cell.variant): _setting(cell.settings[key]) for cell in cells if key in cell.settings}
+    settings = {(cell.env, cell.variant): read(cell) for cell in cells if cell.settings}
+    envs, variants = (list(dict.fromkeys(place[i] for place in settings)) for i in (0, 1))
+    for key in dict.fromkeys(key for own in settings.values() for key in own if key != "env"):
+        values = {place: _setting(own[key]) for place, own in settings.items() if key in own}
         common = {name: value for (_, name), value in values.items()}
         if all(common[name] == value for (_, name), value in values.items()):
             rows.append([key, "all", *map(common.get, variants)])
         else:
-            rows += [[key, env, *(values.get((env, name)) for name in variants)] for env in summary.envs]
+            rows += [[key, env, *(values.get((env, name)) for name in variants)] for env in envs]
     return Table(["Setting", "Environment", *variants], rows)
+
+
+def settings_table(summary: Summary) -> Table:
+    return _by_variant(summary.cells, lambda cell: cell.settings)
+
+
+def baselines_table(summary: Summary) -> Table:
+    return _by_variant([cell for cell in summary.cells if cell.algo != "stro"], stated_settings)
 
 
 def versions_table(summary: Summary) -> Table:
@@ -176,6 +196,8 @@ def versions_table(summary: Summary) -> Table:
 
 TABLES: dict[str, Callable[[Summary], Table]] = {
     "scores": scores_table,
+    "info": info_table,
+    "baselines": baselines_table,
     "iqm": iqm_table,
     "improvement": improvement_table,
     "normalisation": normalisation_table,
