@@ -6,11 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from stro.runs import infos
 from stro.runs.folder import RunFolder
 from stro.runs.logs import Episodes
 from stro.runs.sheet import Sheet
 
-INFO, SUCCESS = "info/", "info/is_success"
+INFO, SUCCESS = infos.PREFIX, infos.PREFIX + infos.SUCCESS
 WORDS = {"true": 1.0, "false": 0.0}  # as SB3's Monitor writes them
 
 
@@ -55,6 +56,8 @@ def episodes_sheet(folder: RunFolder) -> Sheet:
 def episodes_by(sheet: Sheet, names: Iterable[str]) -> dict[str, Episodes]:
     if not (columns := read_numbers(sheet, names)):
         return {}
+    if SUCCESS in columns:
+        columns[SUCCESS] = np.nan_to_num(columns[SUCCESS])  # as in `stro eval`, no word of success is a failure
     rows = sheet.read({"step": float, "seconds": float})
     order = np.lexsort([rows["seconds"], rows["step"]])
     return {

@@ -148,7 +148,7 @@ def test_any_column_can_be_drawn_and_runs_that_lack_it_are_named(tmp_path, drawn
     (tmp_path / "c/monitor.csv").write_text(
         (MONITOR % 0).replace("l,t", "l,t,is_success") + "1,5,1,True\n1,5,2,False\n"
     )
-    for column, ends in {"is_success": [2 / 3, 0.5], "info/cost": [2], "length": [10, 10, 5]}.items():
+    for column, ends in {"is_success": [0.5, 0.5], "info/cost": [2], "length": [10, 10, 5]}.items():
         figure, _, notes = drawn(tmp_path, column=column)
         assert [line.get_ydata()[-1] for line in figure.axes[0].lines] == ends and len(notes) == 3 - len(ends)
     with pytest.raises(InputError, match=r"Did you mean info/Cost\? They have: return, length, info/is_success"):

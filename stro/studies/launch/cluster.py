@@ -154,7 +154,8 @@ def cluster_places(
 ) -> Iterator[list[ClusterPlace]]:
     """As many as the cluster's CPUs hold now, or `jobs`: Ray queues the surplus, and an autoscaler sees it."""
     options = [job.config.options for job in examples]
-    modules, gpu = user_modules({each.env for each in options}), any(each.device.startswith("cuda") for each in options)
+    modules = user_modules({name for each in options for name in each.named_code()})
+    gpu = any(each.device.startswith("cuda") for each in options)
     with _connected(address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         room = sum(int(node.get("CPU", 0)) // cores for node in nodes if node.get("GPU") or not gpu)

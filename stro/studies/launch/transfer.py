@@ -93,9 +93,9 @@ def _places(name: str) -> list[Path]:
     return [place for place in (Path(each).absolute() for each in found) if not _is_installed(place)]
 
 
-def user_modules(envs: Iterable[str]) -> Files:
-    """Each `module:Id`'s module or whole package, and the modules beside it that this process has imported."""
-    names = {env.rpartition(":")[0].partition(".")[0] for env in envs} - {""}
+def user_modules(code: Iterable[str]) -> Files:
+    """Each `module:Name`'s module or whole package, and the modules beside it that this process has imported."""
+    names = {name.rpartition(":")[0].partition(".")[0] for name in code} - {"", "stro"}
     roots = {place.parent for name in names for place in _places(name)}
     imported = [name for name in list(sys.modules) if "." not in name and name not in ("__main__", "stro")]
     files = {
@@ -108,6 +108,6 @@ def user_modules(envs: Iterable[str]) -> Files:
     if sum(file.stat().st_size for file in files.values()) > MAX_MODULE_BYTES:
         raise InputError(
             f"The files of {', '.join(sorted(names))} exceed {MAX_MODULE_BYTES // 2**20} MiB, the most that is sent "
-            "to a cluster. Install the environment as a package on every node."
+            "to a cluster. Install them as a package on every node."
         )
     return {name: file.read_bytes() for name, file in files.items()}

@@ -33,6 +33,7 @@ from stro.studies.report.drawing import (
 Source = str | os.PathLike[str]
 # Runs that differ only in these, or in their seed, make one curve.
 INCIDENTAL = {"steps", "cores", "device", "checkpoint_seconds", "eval_every", "eval_episodes", "eval_max_steps"}
+INCIDENTAL |= {"stop_at"}
 MONITOR = "*monitor.csv"
 NOTES_DRAWN = 6
 QUANTITIES = {"return": "Return", "length": "Length", SUCCESS: "Success rate"}
