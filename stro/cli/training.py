@@ -95,6 +95,8 @@ def _supervise(out: Path, run: Callable[["ProgressDisplay"], "RunInfo"]) -> None
     print(
         f"Done: {info.steps:,} steps in {duration(info.seconds)} ({info.steps / max(info.seconds, 1e-3):,.0f} steps/s)."
     )
+    if info.reached is None and info.steps < display.last.budget:
+        print(f"A callback ended the run before its {display.last.budget:,} steps.")
     if info.untrained:
         settings = folder.read_config().settings
         rollout = settings.n_steps * settings.n_envs
