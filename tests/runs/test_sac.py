@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -13,7 +14,10 @@ from stro.runs.trainee import Trainee
 from stro.simulation.seeds import derive_seeds
 from tests.runs.test_peers import trained
 from tests.runs.test_train import assert_same_run, crash_at, rows
+from tests.toy_envs import UNIT, Target
 
+SIGHT = gym.spaces.Dict(image=gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), speed=UNIT)
+gym.register("Sight-v0", lambda: Target(SIGHT, UNIT))
 SMALL = {"net_arch": [8], "batch_size": 8, "learning_starts": 20, "n_steps": 10, "checkpoint_seconds": 0, "steps": 50}
 
 
@@ -52,6 +56,11 @@ def test_it_resumes_exactly(crash, values, tmp_path):
     resume(tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
     assert len(rows(tmp_path / "whole/updates.csv")) <= 3
+
+
+def test_it_takes_images_beside_normalised_numbers(tmp_path):
+    train(config("Sight-v0", **SMALL | {"steps": 21, "normalize": True}), tmp_path)
+    assert resume(tmp_path, steps=22).steps == 22 and len(rows(tmp_path / "updates.csv")) == 2
 
 
 def test_a_run_that_ends_between_updates_loses_no_step_when_it_is_extended(tmp_path, monkeypatch):

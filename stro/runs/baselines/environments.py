@@ -1,6 +1,7 @@
 """The wrappers between a baseline and its environments."""
 
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from stro.settings.baselines import BaselineSettings
@@ -29,5 +30,6 @@ def wrapped(raw_env: VecEnv, settings: BaselineSettings) -> VecEnv:
     env = MaskedVecEnv(env, reader) if reader else CheckedVecEnv(env)
     if not settings.normalize:
         return env
-    keys = standardised_keys(settings, adapter)
+    # SB3 would move the images' channels after VecNormalize, from which SAC's replay takes them unmoved.
+    env, keys = BaseAlgorithm._wrap_env(env), standardised_keys(settings, adapter)
     return VecNormalize(env, norm_obs=bool(keys), norm_obs_keys=keys if any(keys) else None, gamma=settings.gamma)
