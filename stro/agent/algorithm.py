@@ -25,11 +25,12 @@ from stro.agent.collection.lean import CallbackLocals
 from stro.agent.learner import Learner, Role
 from stro.agent.logs import log_iteration
 from stro.agent.playing import predict
-from stro.agent.policies.networks import POLICIES, build_policy, has_memory, policy_class
+from stro.agent.policies.networks import POLICIES, build_policy, has_memory, is_custom, policy_class
 from stro.agent.policies.shortcuts import bridge_for
 from stro.agent.resources import faster_device, threads, usable_device
 from stro.agent.storage.archive import Source
 from stro.agent.storage.model_file import is_ours, load_model, located, read_weights, save_model
+from stro.agent.surrogates.learned import can_learn
 from stro.agent.update import Update, Verdict
 from stro.errors import InputError
 from stro.settings.limits import check_memory
@@ -38,6 +39,7 @@ from stro.simulation.checks import require_finite
 from stro.simulation.masks import MaskReader, mask_reader
 from stro.simulation.normalizations import normalizations_of
 from stro.simulation.spaces import has_images
+from stro.trust_region.growth import Growth
 from stro.trust_region.network import each
 
 
@@ -95,7 +97,8 @@ class STRO(OnPolicyAlgorithm):
             raise InputError("STRO needs an env. Only a loaded model can do without one.")
         if has_memory(policy := policy_class(policy, given.get("memory", getattr(preset, "memory", None)))):
             given["memory"] = "lstm"
-        env, settings, self.cores = environments.prepare(env, env_kwargs, given, preset, cores, verbose)
+        custom = bool(rollout_buffer_class) or is_custom(policy, policy_kwargs or {})
+        env, settings, self.cores = environments.prepare(env, env_kwargs, given, preset, cores, verbose, custom)
         # The names of the settings that the user chose. The others follow them.
         self.chosen = set(given)
         self._learner: Learner | None = None
@@ -125,6 +128,7 @@ class STRO(OnPolicyAlgorithm):
         self.normalizations = self._env_normalizations = normalizations_of(self.env)
         self.carried: dict[str, Any] = {}  # from one step to the next: the policy's memory, and masks from `info`
         self.mask_reader: MaskReader | None = None
+        self.learnt_with_masks = False  # which `masks: auto` does not say once the env is gone
         self._collector: Collector | None = None
         self._fresh: tuple[Rollout, float] | None = None
         self.own_attributes = {*vars(self), "own_attributes", "built_policy"}
@@ -210,6 +214,10 @@ class STRO(OnPolicyAlgorithm):
         learner = self._current_learner()
         if not learner or (verify and not learner.bridge.describes(observations)):
             bridge = bridge_for(getattr(self.policy, "_orig_mod", self.policy), observations)
+            if self.settings.surrogate == "learned" and "surrogate" in self.chosen and not can_learn(bridge):
+                raise InputError(
+                    "The learned surrogate needs plain Gaussian actions, and a critic with its own weights."
+                )
             seed = int(self.rng.integers(2**63))
             self._learner = learner = Learner(bridge, self.settings, self.mu, seed, (self.cores or 1) > 1)
         learner.configure(self.settings)
@@ -284,13 +292,14 @@ class STRO(OnPolicyAlgorithm):
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         iteration, self.mask_reader = 0, mask_reader(self.env, self.adapter, use_masking and self.masks)
+        self.learnt_with_masks = self.mask_reader is not None
         callback.on_training_start(CallbackLocals(locals()), globals())
         # One thread is the fastest for an MLP, and makes its results the same on any number of cores.
         with threads((self.cores or torch.get_num_threads()) if has_images(self.observation_space) else 1):
             self._show("trial")
             try:
                 while self.num_timesteps < total_timesteps:
-                    if not self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps):
+                    if not self.collect_rollouts(self.env, callback, self.rollout_buffer, self._rollout_steps()):
                         break
                     iteration += 1
                     self._update_current_progress_remaining(min(self.num_timesteps, total_timesteps), total_timesteps)
@@ -303,6 +312,10 @@ class STRO(OnPolicyAlgorithm):
                 self._show("incumbent")
         callback.on_training_end()
         return self
+
+    def _rollout_steps(self) -> int:
+        growth = self._learner.growth if self._learner else Growth()
+        return growth.steps(self.settings.first_steps or self.n_steps, self.n_steps)
 
     def _keep_only_step(self) -> None:
         """A `learn` of one rollout must change a fresh policy, as it does under PPO."""

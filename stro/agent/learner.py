@@ -10,10 +10,13 @@ from stro.agent.iteration import Rejected, State, iterate
 from stro.agent.policies.bridge import Bridge
 from stro.agent.policies.tensors import Weights
 from stro.agent.solver import Solver, Trial
+from stro.agent.surrogates.learned import LearnedSurrogate, can_learn
 from stro.agent.surrogates.protocol import Incumbent, Surrogate
 from stro.agent.surrogates.sampled import SampledSurrogate
 from stro.agent.update import Update
 from stro.settings.schemas import StroSettings
+from stro.trust_region.growth import Growth
+from stro.trust_region.outliers import RewardLimit
 
 Role = Literal["incumbent", "trial"]
 
@@ -23,15 +26,17 @@ class Learner:
 
     def __init__(self, bridge: Bridge, settings: StroSettings, mu: float, seed: int, background: bool) -> None:
         self.bridge, self.background = bridge, background
-        self._rngs = np.random.default_rng(seed).spawn(3)
+        self._rngs = np.random.default_rng(seed).spawn(4)
         self._build(settings)
+        self._limit, self.growth = RewardLimit(), Growth()
         weights = bridge.slots.read(bridge.acting)
         self.state = State(mu, Incumbent(weights), Trial(weights))
         self.role: Role = "incumbent"
 
     def _build(self, settings: StroSettings) -> None:
         self.settings, self.solver = settings, Solver(self.bridge, settings, self._rngs[0])
-        self.surrogate: Surrogate = SampledSurrogate(self.bridge, settings, self._rngs[1:], self.background)
+        kind = LearnedSurrogate if settings.surrogate == "learned" and can_learn(self.bridge) else SampledSurrogate
+        self.surrogate: Surrogate = kind(self.bridge, settings, self._rngs[1:], self.background)
 
     def configure(self, settings: StroSettings) -> None:
         if settings is not self.settings:
@@ -82,15 +87,20 @@ class Learner:
         """Judge the trial that played `rollout`, and show the next. Returns its record, and the rollout appraised."""
         bridge = self.bridge
         self.surrogate.settle()
+        if (rewards := self._limit(rollout.rewards)) is not rollout.rewards:
+            rollout = Rollout(**rollout.facts() | {"rewards": rewards})
+        if not self.state.incumbent.batches:
+            self.surrogate.begin(rollout)
         if self._take_edits() or not (isinstance(rollout, Batch) and self.state.incumbent.batches):
             rollout = appraise(rollout, bridge.outputs_under(self._shown, rollout.observations), bridge, self.settings)
         try:
             self.state, record = iterate(self.state, rollout, progress, self.surrogate, self.solver, self.settings)
             self.role = "trial"
-            if not self.background:
+            if not self.surrogate.overlaps:
                 self.surrogate.settle()
         finally:
             bridge.slots.write(self._shown)  # the stages may have borrowed the policy
+        self.growth.hear(record.actual, record.sigma)
         return record, rollout
 
     def state_dict(self) -> dict[str, Any]:
@@ -101,6 +111,8 @@ class Learner:
             "trial": {"weights": state.trial.weights, "record": vars(state.trial.record)},
             "best": best and {"actual": best.actual, **_point(best.point)},
             "generators": [rng.bit_generator.state for rng in self._rngs],
+            "largest_rewards": list(self._limit.largest),
+            "growth": vars(self.growth),
             "solver": self.solver.state_dict(),
             "surrogate": self.surrogate.state_dict(),
         }
@@ -115,6 +127,8 @@ class Learner:
         self.state, self.role = State(saved["mu"], point(saved["incumbent"]), trial, best), "incumbent"
         for rng, state in zip(self._rngs, saved["generators"], strict=True):
             rng.bit_generator.state = state
+        self._limit.largest.extend(saved["largest_rewards"])
+        self.growth = Growth(**saved["growth"])
         self.solver.load_state_dict(saved["solver"])
         self.surrogate.load_state_dict(saved["surrogate"])
 

@@ -24,6 +24,8 @@ DRIFT_SHARE = 0.25
 EARLY_UPDATES, STATISTICS_INTERVAL = 30, 3
 # A policy that the first statistics change by less than this KL has learnt nothing that they could spoil.
 BLANK_KL = 0.05
+# With advantages of unit variance the true ‖∇L‖ is at most 1. Far more is one sample of a very unlikely action.
+MAX_NORM = 2.0
 # A few exact Fisher products mend what K-FAC's blocks miss. With more weights they cost more and mostly fit noise.
 MAX_REFINED_WEIGHTS, REFINEMENTS = 12_000, 3
 
@@ -77,7 +79,7 @@ class Solver:
         least = self.least_shared_norm if model.value else 0.0
         self.view.load(start)
         model = replace(model, inputs=self.view.inputs(model.inputs))
-        step = self.subproblem.solve(model, lambda norm: radius_for(max(norm, least)))
+        step = self.subproblem.solve(model, lambda norm: radius_for(min(max(norm, least), MAX_NORM)))
         self.last_radius = step.radius
         return step, start | self.view.dump()
 

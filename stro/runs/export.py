@@ -61,7 +61,7 @@ def _unchecked_distributions() -> Iterator[None]:
 def _is_masked(model: STRO) -> bool:
     if model.masks == "auto" and model.env is not None:
         return mask_reader(model.env, model.adapter, "auto") is not None
-    return model.masks is True
+    return model.masks is True or (model.masks == "auto" and model.learnt_with_masks)
 
 
 def _convert(model: STRO, normalizations: list[Normalization]) -> "onnx.ModelProto":

@@ -6,6 +6,7 @@ from typing import Any
 from stro.settings.baselines import PpoSettings, SacSettings, TrpoSettings
 from stro.settings.presets import preset_values
 from stro.settings.schemas import Settings, StroSettings, followed
+from stro.settings.surrogates import chosen_surrogate
 from stro.simulation.survey import Task
 
 SETTINGS: dict[str, type[Settings]] = {
@@ -28,5 +29,8 @@ def resolve(
     """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
     if given.get("memory") == "lstm":
         task = task._replace(traits=task.traits | {"memory"})
+    if algo == "stro" and isinstance(preset, str):
+        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given), task)
+        given, task = {**given, "surrogate": surrogate}, task._replace(traits=task.traits | {surrogate})
     base = _of_preset(preset, algo, task) if isinstance(preset, str) else preset
     return followed(base, given, (), also_known)

@@ -57,10 +57,26 @@ class Settings(NetworkOptions, RolloutOptions):
     """What the three algorithms share."""
 
 
+class SurrogateOptions(Options):
+    """The surrogate"""
+
+    surrogate: Literal["sampled", "learned"] = Field(
+        "sampled", description="sampled uses the last rollout, and learned a Q of all samples; auto chooses by the task"
+    )
+    replay_size: Annotated[Count, Field(ge=10_000)] = Field(
+        1_000_000, description="most samples that the learned Q is fitted to; they never take more than 1 GiB"
+    )
+    replays: Annotated[Count, Field(le=1024)] = Field(16, description="samples that Q is fitted to, for each new one")
+    look_ahead: Annotated[Count, Field(le=64)] | None = Field(
+        None, description="real rewards in each of Q's targets; null is 2, or 8 once an episode has terminated"
+    )
+
+
 class ObjectiveOptions(Options):
     """Exploration and inputs"""
 
     ent_coef: Number = Field(0.0, description="entropy bonus, against advantages of unit variance")
+    exploration: NonNegative = Field(0.0, description="pull that keeps every discrete action in play; it anneals")
     entropy_floor: Share = Field(0.0, description="share of the most entropy that discrete actions keep; falls to 0")
     bounds_pull: NonNegative = Field(0.3, description="pull on a mean that lies outside the action range")
     normalize: bool | None = Field(None, description="standardise observations; null does unless a network is custom")
@@ -87,6 +103,9 @@ class RadiusOptions(Options):
 class RatioOptions(Options):
     """The ratio test"""
 
+    first_rollout: Annotated[Count, Field(ge=2)] | None = Field(
+        None, description="samples in the first rollouts, which then grow; giving n_steps turns that off"
+    )
     estimator: Literal["paired", "episodes"] = Field("paired", description="how a trial's actual gain is measured")
     ratio_test: bool = Field(True, description="false accepts every finite trial")
     use_sigma: bool = Field(True, description="allow for sampling noise in the ratio")
@@ -105,7 +124,14 @@ class RatioOptions(Options):
         return self
 
 
-class StroSettings(CriticOptions, StepOptions, RatioOptions, RadiusOptions, ObjectiveOptions, Settings):
+class StroSettings(
+    CriticOptions, StepOptions, RatioOptions, RadiusOptions, ObjectiveOptions, SurrogateOptions, Settings
+):
+    @property
+    def first_steps(self) -> int | None:
+        """`first_rollout` in steps of each environment, and not too short for GAE."""
+        return self.first_rollout and max(self.first_rollout // self.n_envs, 8)
+
     @property
     def radius_rule(self) -> RadiusRule:
         factors, bounds = (self.mu_expand, self.mu_ease, self.mu_shrink), (self.mu_min, self.mu_max)
@@ -113,7 +139,7 @@ class StroSettings(CriticOptions, StepOptions, RatioOptions, RadiusOptions, Obje
 
 
 # A model is built from these, so they cannot change afterwards.
-BUILT_IN = {*NetworkOptions.model_fields, "normalize"}
+BUILT_IN = {*NetworkOptions.model_fields, "normalize", "surrogate", "replay_size"}
 # Settings of earlier releases, each with the value that now always holds.
 REMOVED = {"step_rule": "measured", "critic_step_rule": "measured", "gain_tolerance": 1e-4, "entropy_tolerance": 0.05}
 
@@ -170,12 +196,15 @@ def followed(base: Settings, changes: Mapping[str, Any], chosen: Iterable[str], 
             following |= {"mu_min": base.mu_min * factor, "mu_max": base.mu_max * factor}
             # Rounding must not leave μ outside a bound that it was on.
             following |= {key: changes["mu"] for key in following if key != "n_steps" and getattr(base, key) == base.mu}
+    if isinstance(base, StroSettings) and "n_steps" in changes:
+        following["first_rollout"] = None
     following = {key: value for key, value in following.items() if key not in chosen}
     return validated(type(base), dict(base) | following | dict(changes), also_known)
 
 
 def changed(settings: StroSettings, changes: Mapping[str, Any], chosen: Iterable[str]) -> StroSettings:
     """The settings of a model that exists already, with `changes`. `chosen` names those that the user has set."""
+    changes = {name: value for name, value in changes.items() if name != "surrogate" or value != "auto"}
     new = followed(settings, changes, chosen)
     if name := next((name for name in sorted(BUILT_IN) if getattr(new, name) != getattr(settings, name)), None):
         raise InputError(

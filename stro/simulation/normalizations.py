@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, VecTransposeImage
 
@@ -48,13 +48,24 @@ def _alters(wrapper: Any, inner: Any) -> bool:
     )
 
 
+def _is_wrapped(env: VecEnv, wrapper: type[gym.Wrapper]) -> bool:
+    with suppress(AttributeError, NotImplementedError, TypeError):  # PPO never asks, so some VecEnvs cannot say
+        return any(env.env_is_wrapped(wrapper))
+    return False
+
+
+def rescales(env: VecEnv) -> bool:
+    """Whether running statistics change the observations or the rewards, so that old samples go out of date."""
+    outside = any(isinstance(layer, VecNormalize) for layer in _chain(env, "venv"))
+    return outside or any(_is_wrapped(env.unwrapped, kind) for kind in (NormalizeObservation, NormalizeReward))
+
+
 def normalizations_of(env: VecEnv | None) -> list[Normalization]:
     """In the order in which they act."""
     if env is None:
         return []
-    layers, base, wrapped = [[layer] for layer in _chain(env, "venv")], env.unwrapped, False
-    with suppress(AttributeError, NotImplementedError, TypeError):  # PPO never asks, so some VecEnvs cannot say
-        wrapped = any(base.env_is_wrapped(NormalizeObservation))
+    layers, base = [[layer] for layer in _chain(env, "venv")], env.unwrapped
+    wrapped = _is_wrapped(base, NormalizeObservation)
     if wrapped and not isinstance(base, DummyVecEnv):
         return [Normalization(base.observation_space, {}, 0.0, 0.0, type(base).__name__)]
     if wrapped:

@@ -13,28 +13,36 @@ from stro.simulation.registry import make_env
 from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
-LARGE_OBSERVATION, MANY_ACTIONS = 64, 8
+LARGE_OBSERVATION, MANY_ACTIONS, WIDE_OBSERVATION, MANY_OPTIONS = 64, 8, 256, 16
 
 
 class Task(NamedTuple):
     """What presets know of an environment."""
 
-    name: str | None = None
+    name: str | None = None  # of one of Gymnasium's own tasks, and never of a namesake
     traits: frozenset[str] = frozenset()
 
 
 def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space: spaces.Space) -> Task:
     """`action_space` is the policy's, after conversion."""
-    limit, continuous = (spec and spec.max_episode_steps) or math.inf, isinstance(action_space, spaces.Box)
+    limit = (spec and spec.max_episode_steps) or math.inf
+    continuous = isinstance(action_space, spaces.Box) and not choice_sizes(action_space)
     images = has_images(observation_space)
     many = continuous and spaces.flatdim(action_space) >= MANY_ACTIONS
+    one_hot = isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete)
     traits = {
+        "continuous": continuous,
+        "choices": not continuous,
+        "rare": not (continuous or images) and (one_hot or max(choice_sizes(action_space)) > MANY_OPTIONS),
+        "long": continuous and not images and limit > SHORT_EPISODE,
+        "wide": not images and spaces.flatdim(observation_space) >= WIDE_OBSERVATION,
         "images": images,
         "large": many and not images and spaces.flatdim(observation_space) >= LARGE_OBSERVATION,
         "short": continuous and limit <= SHORT_EPISODE,
         "very_short": continuous and limit <= VERY_SHORT_EPISODE,
     }
-    return Task(spec.name if spec else None, frozenset(trait for trait, holds in traits.items() if holds))
+    own = spec and spec.namespace is None and str(spec.entry_point).startswith("gymnasium.envs.")
+    return Task(spec.name if spec and own else None, frozenset(trait for trait, holds in traits.items() if holds))
 
 
 class Survey(NamedTuple):
@@ -49,7 +57,7 @@ def survey(spec: EnvSpec) -> Survey:
     """Raises InputError if the environment cannot be made, or its spaces cannot be learnt."""
     observation_space, action_space, renders = backend_for(spec).preview(spec)
     actions = SpaceAdapter(observation_space, action_space).action_space
-    task = task_of(spec, observation_space, actions)
+    task = task_of(spec, SpaceAdapter(observation_space, action_space).observation_space, actions)
     return Survey(task, observation_space, isinstance(actions, spaces.Box), "rgb_array" if renders else None, actions)
 
 

@@ -24,6 +24,8 @@ class Family(ABC):
     n_actions: int
     # Normal entries of the action. Their means are the first columns, and their log standard deviations the last.
     n_normal = 0
+    # The number of options of each discrete entry, where its logits are known. A mask has a column for each option.
+    sizes: Sequence[int] = ()
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the log standard deviations."""
@@ -47,9 +49,6 @@ class Family(ABC):
 
 class SamplingFamily(Family):
     """One that can also choose actions in NumPy, as a rollout's short cut does at every step."""
-
-    # The number of options of each discrete entry of the action. A mask has a column for each option.
-    sizes: Sequence[int] = ()
 
     def offsets(self, masks: np.ndarray) -> np.ndarray:
         """What to add to the outputs so that only the options that are true in `masks` can be chosen."""

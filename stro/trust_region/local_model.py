@@ -35,7 +35,7 @@ class BoundsTerm:
 
 @dataclass
 class LocalModel:
-    """L = mean(π/π_k · advantage) + ent_coef·entropy, less the `bounds` and `value` terms.
+    """L = mean(π/π_k · advantage) + ent_coef·entropy, less barrier·KL(uniform ‖ π) and the `bounds` and `value` terms.
 
     `reference` holds the incumbent's outputs. `advantages` are centred and scaled, and carry the importance
     weights of samples that another policy collected.
@@ -52,6 +52,7 @@ class LocalModel:
     unit: float = 1.0  # the reward that an advantage of 1 stands for
     newest: slice = field(default_factory=lambda: ALL)  # the rows that a free log-std learns from
     offsets: Tensor | None = None  # added to the network's outputs, to rule actions out
+    barrier: float = 0.0
     reference_log_prob: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -89,6 +90,10 @@ class LocalModel:
         terms = self.gains(outputs, rows)
         if self.ent_coef:
             terms = terms + self.ent_coef * self.entropies(outputs, rows)
+        if self.barrier:
+            uniform, family = outputs.detach().clone(), self.family
+            uniform[:, family.n_normal : family.width - family.n_normal] = 0
+            terms = terms - self.barrier * self.divergence(uniform, outputs, rows)
         if self.bounds:
             mean = self.family.split(outputs)[0]
             terms = terms - 0.5 * (mean - mean.clamp(self.bounds.low, self.bounds.high)).square() @ self.bounds.weight
@@ -124,3 +129,13 @@ class LocalModel:
         """Turn unit noise of the outputs' shape into vectors whose covariance is the curvature of `divergence`."""
         policy = self.family.fisher_root(self._masked(outputs), noise[:, : self.family.width])
         return torch.cat([policy, noise[:, -1:] / self.value.spread], 1) if self.value else policy
+
+
+class LinearModel(LocalModel):
+    """Here `advantages` have the outputs' shape, and hold the gradient of each state's gain in its outputs."""
+
+    def __post_init__(self) -> None:
+        """No action is scored."""
+
+    def gains(self, outputs: Tensor, rows: slice = ALL) -> Tensor:
+        return torch.linalg.vecdot(outputs - self.reference[rows], self.advantages[rows])

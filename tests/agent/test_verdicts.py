@@ -25,6 +25,7 @@ def script_gains(monkeypatch, gains):
 
 
 def small_model(**settings):
+    settings = {"surrogate": "sampled", "accept_ratio": -0.2} | settings
     return STRO("MlpPolicy", Target(action_space=spaces.Box(-1, 1, (2,))), seed=0, n_steps=128, gamma=0.5, **settings)
 
 
@@ -96,9 +97,9 @@ def spoil_trials(monkeypatch, name, factor):
     monkeypatch.setattr(Solver, "solve", spoiling)
 
 
-@pytest.mark.parametrize("estimator", ["paired", "episodes"])
+@pytest.mark.parametrize("estimator", ["paired", "episodes", "learned"])
 def test_a_clearly_worse_trial_is_rejected_at_once(estimator, monkeypatch):
-    model = small_model(estimator=estimator).learn(15 * 128)
+    model = small_model(**{"surrogate" if estimator == "learned" else "estimator": estimator}).learn(15 * 128)
     spoil_trials(monkeypatch, "action_net.weight", 0.3)
     update = learn_and_log(model, 2 * 128)[-1]
     assert (update.verdict, update.estimator) == ("rejected", estimator)
@@ -117,7 +118,7 @@ def test_a_non_finite_trial_is_never_accepted(settings, monkeypatch):
 
 def test_the_kl_between_successive_policies_is_within_the_logged_radius():
     """Measured with SB3's distributions, so it covers the change of observation statistics too."""
-    model, measured = STRO("MlpPolicy", "Pendulum-v1", seed=0, n_envs=8, ratio_test=False), []
+    model, measured = STRO("MlpPolicy", "Pendulum-v1", seed=0, n_envs=8, ratio_test=False, surrogate="sampled"), []
 
     def distribution(observations):
         with torch.no_grad():

@@ -87,7 +87,7 @@ def test_a_failing_env_exits_with_1_and_says_how_to_go_on(stro):
 @pytest.mark.parametrize("algo", ["stro", "ppo", "trpo"])
 def test_a_run_shorter_than_a_rollout_says_that_its_policy_is_untrained(stro, algo, monkeypatch):
     monkeypatch.setattr("stro.studies.report.plots.plot_runs", lambda *_: [])
-    status, out, _ = stro(f"train --env CartPole-v1 --algo {algo} --steps 400 --out run")
+    status, out, _ = stro(f"train --env CartPole-v1 --algo {algo} --steps 100 --out run")
     assert status == 0 and "The policy is untrained" in out and RunFolder("run").read_info().untrained
 
 

@@ -150,7 +150,7 @@ def test_what_no_library_has_is_refused(env, algo, values, message, tmp_path):
     assert not (tmp_path / "config.yaml").exists()
 
 
-@pytest.mark.parametrize("env", ["Counts-v0"])
+@pytest.mark.parametrize("env", ["Counts-v0", "CountsAndFloats-v0"])
 def test_the_usual_preset_leaves_integers_alone(env):
     trainee = trained(config(env, "ppo", preset="usual", steps=128))
     seen, raw = trainee.model._last_obs, trainee.model.get_vec_normalize_env().get_original_obs()

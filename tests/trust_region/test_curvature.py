@@ -8,7 +8,7 @@ from stro.trust_region.conjugate_gradient import conjugate_gradient
 from stro.trust_region.factors import DenseFactor, LowRankFactor, factor_for
 from stro.trust_region.families import Categorical, Gaussian
 from stro.trust_region.kfac import Kfac
-from stro.trust_region.mlp import RELU, TANH, Mlp
+from stro.trust_region.mlp import Mlp, relu, tanh
 from stro.trust_region.module_network import ModuleNetwork
 
 
@@ -128,7 +128,7 @@ def test_conjugate_gradient_stays_put_without_curvature(factor):
     assert not solution.x.any()
 
 
-@pytest.mark.parametrize(("activation", "layer"), [(TANH, nn.Tanh), (RELU, nn.ReLU)])
+@pytest.mark.parametrize(("activation", "layer"), [(tanh, nn.Tanh), (relu, nn.ReLU)])
 @pytest.mark.parametrize("sizes", [(5, 2), (5, 7, 6, 2), (5, 7, 1)])
 def test_the_hand_written_mlp_equals_autograd(activation, layer, sizes):
     n, inputs, mlp = sizes[-1], torch.randn(9, 5), Mlp(sizes, activation, tail=sizes[-1])

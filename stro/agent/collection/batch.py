@@ -36,6 +36,21 @@ class Rollout:
         """The fields of a plain `Rollout`."""
         return {field.name: getattr(self, field.name) for field in fields(Rollout)}
 
+    @property
+    def ends(self) -> Tensor:
+        """Where the task itself ended, and not a time limit."""
+        return self.done.flatten().index_fill(0, self.edge_rows, False).view_as(self.done)
+
+    def steady_value(self, gamma: float) -> float:
+        """The one value for all states that leaves no mean TD error."""
+        fading = 1 - gamma + gamma * float(self.ends.double().mean())
+        return float(self.rewards.double().mean()) / fading if fading else 0.0
+
+    def reward_spread(self, gamma: float) -> float:
+        """The spread of the TD errors under `steady_value`. Where nothing ends, it is the rewards' deviation."""
+        errors = self.rewards.double() + self.steady_value(gamma) * gamma * (~self.ends).double()
+        return float((errors - errors[0, 0]).std())  # exactly 0 if they are all equal
+
     def successors(self, values: Tensor, edge_values: Tensor) -> Tensor:
         """The value after each step, which is 0 after a true end."""
         following = values.roll(-1, 0) * ~self.done

@@ -17,6 +17,7 @@ from stro.simulation.adapted import AdaptedVecEnv, adapt
 from stro.simulation.backends import backend_for
 from stro.simulation.cores import useful_cores
 from stro.simulation.factory import make_vec_env, vec_env_of
+from stro.simulation.normalizations import rescales
 from stro.simulation.registry import find_spec, make_env
 from stro.simulation.spaces import SpaceAdapter
 from stro.simulation.survey import Task, survey, task_of
@@ -29,8 +30,12 @@ def prepare(
     preset: str | StroSettings,
     cores: int | None,
     verbose: int,
+    custom: bool = False,
 ) -> tuple[VecEnv | None, StroSettings, int | None]:
-    """The environment, the settings and the cores. Settings in place of a preset's name are taken as they are."""
+    """The environment, the settings and the cores. Settings in place of a preset's name are taken as they are.
+
+    `custom` says that the policy or the buffer is the user's own.
+    """
     if cores is not None and cores < 1:
         raise InputError(f"cores must be at least 1, not {cores}.")
     if env_kwargs and not isinstance(env, str):
@@ -39,7 +44,7 @@ def prepare(
         return None, resolve("stro", given, preset, Task()), cores
     if isinstance(env, str):
         facts = survey(spec := find_spec(env, env_kwargs))
-        settings = resolve("stro", {"n_envs": 1, **given}, preset, facts.task)
+        settings = resolve("stro", {"n_envs": 1, **given}, preset, _marked(facts.task, custom))
         check_memory(settings, facts.observation_space)
         if settings.n_envs == 1 and backend_for(spec, training=True).has_single_envs:
             return vectorised(make_env(spec, facts.render_mode), verbose), settings, cores  # as in PPO
@@ -49,9 +54,13 @@ def prepare(
     if given.get("n_envs", env.num_envs) != env.num_envs:
         raise InputError(f"n_envs is {given['n_envs']}, but env holds {env.num_envs}. n_envs goes with an id.")
     task = task_of(_spec_of(env), env.observation_space, env.action_space)
-    settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, task)
+    settings = resolve("stro", {**given, "n_envs": env.num_envs}, preset, _marked(task, custom or rescales(env)))
     check_memory(settings, env.observation_space)
     return env, settings, cores
+
+
+def _marked(task: Task, custom: bool) -> Task:
+    return task._replace(traits=task.traits | {"custom"}) if custom else task
 
 
 def _spec_of(env: VecEnv) -> EnvSpec | None:

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from stro.simulation.spaces import is_image
 from stro.trust_region.network import Inputs, take
+from stro.trust_region.outliers import tamed
 
 CLIP = 10.0
-EPSILON = 1e-8
+EPSILON = 1e-36  # only keeps 0/0 away, so that no unit is too small
 # The three strided convolutions need at least this many pixels a side.
 MIN_STRIDED_SIDE = 36
 # What moves in a game is small and faint beside the background, so it is amplified once that is taken off.
@@ -47,6 +48,9 @@ class Moments(nn.Module):
 
     def absorb(self, values: Tensor, fraction: float) -> None:
         """Go `fraction` of the way to the statistics that include `values`."""
+        # Only a value that the present statistics clip can be wild, and looking for those costs far less.
+        if not self.count or ((values - self.mean).square_().amax(0) > CLIP**2 * self.variance).any():
+            values = tamed(values)
         share = fraction * len(values) / (self.count + len(values))
         # Centred on a sample, so that a constant entry comes out exact and stays at 0 once standardised.
         mean = values[0] + (values - values[0]).mean(0)
@@ -57,13 +61,16 @@ class Moments(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Standardises the Box parts of an observation. Images and one-hot parts pass as they are."""
+    """Standardises the Box parts of an observation. Images and one-hot parts pass as they are.
 
-    def __init__(self, space: spaces.Space, enabled: bool) -> None:
+    `enabled` may list the keys to standardise.
+    """
+
+    def __init__(self, space: spaces.Space, enabled: bool | list[str]) -> None:
         super().__init__()
         parts = space.items() if isinstance(space, spaces.Dict) else [("", space)]
         shapes = {key: part.shape for key, part in parts if isinstance(part, spaces.Box) and not is_image(part)}
-        self.keys = list(shapes) if enabled else []
+        self.keys = list(enabled if isinstance(enabled, list) else shapes) if enabled else []
         self.moments = nn.ModuleList(Moments(shapes[key]) for key in self.keys)
 
     def by_key(self) -> Mapping[str, Any]:

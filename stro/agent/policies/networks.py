@@ -28,7 +28,7 @@ PLAIN_EXTRACTORS = (FlattenExtractor, CombinedExtractor, SmallCombined)
 LOG_STD = -0.7
 LOG_STD_SDE = -2.0
 # Wider bounds are taken to mean "unbounded", and say nothing of the actions' scale.
-MAX_HALF_RANGE = 1000.0
+MAX_HALF_RANGE = 1e12
 # With more inputs than this, the actor's first layer starts smaller.
 FULL_GAIN_INPUTS = 32
 LSTM_SIZE = 64
@@ -198,6 +198,12 @@ SB3_POLICIES: dict[Any, str] = {
 def has_memory(policy: Any) -> bool:
     """Of a policy or its class."""
     return issubclass(policy if isinstance(policy, type) else type(policy), RecurrentActorCriticPolicy)
+
+
+def is_custom(kind: Any, arguments: dict[str, Any]) -> bool:
+    """Whether the policy runs code of the user's, which may read its observations in a way that a plain Q cannot."""
+    extractor = arguments.get("features_extractor_class", FlattenExtractor)
+    return kind not in POLICIES.values() or extractor not in PLAIN_EXTRACTORS
 
 
 def policy_class(policy: Any, memory: str | None) -> Any:

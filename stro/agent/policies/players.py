@@ -85,7 +85,7 @@ class NumpyPlayer(Player):
         self._read_from = places
         weights = {name: tensor.detach() for name, tensor in zip(bridge.acting, tensors, strict=True)}
         self.encode = encoder(policy.observation_space, policy.normalizer.keys, weights)  # type: ignore[union-attr,arg-type]
-        self.activate = ACTIVATIONS[policy.activation_fn].apply
+        self.activate = ACTIVATIONS[policy.activation_fn]
         *self.hidden, self.last = [
             (weights[f"{name}.weight"].numpy().T, weights[f"{name}.bias"].numpy()[None])
             for name in bridge.layers("policy_net", "action_net")

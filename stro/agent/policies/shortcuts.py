@@ -17,10 +17,10 @@ from stro.agent.policies.views import MlpView, View
 from stro.agent.resources import prefers_bfloat16
 from stro.simulation.spaces import has_images, is_image
 from stro.trust_region.families import SamplingFamily
-from stro.trust_region.mlp import RELU, TANH
+from stro.trust_region.mlp import relu, tanh
 from stro.trust_region.network import Inputs
 
-ACTIVATIONS = {QuickTanh: TANH, nn.ReLU: RELU}
+ACTIVATIONS = {QuickTanh: tanh, nn.ReLU: relu}
 
 
 class OwnBridge(Bridge):
@@ -95,7 +95,7 @@ class PlainBridge(OwnBridge):
     def critic_view(self) -> View | None:
         if not self._copies(names := self.layers("value_net", "value_net")):
             return super().critic_view()
-        return MlpView(self.policy, names, RELU if self.policy.relu_critic else ACTIVATIONS[self.policy.activation_fn])
+        return MlpView(self.policy, names, relu if self.policy.relu_critic else ACTIVATIONS[self.policy.activation_fn])
 
     def state_values(self, observations: Inputs) -> Tensor:
         if not isinstance(self._critic, MlpView):

@@ -95,13 +95,18 @@ def _part_encoder(space: spaces.Space, statistics: list[Tensor]) -> Encoder:
 
         def one_hot(x: np.ndarray) -> np.ndarray:
             encoded = np.zeros((len(x), size), np.float32)
-            encoded[np.arange(len(x))[:, None], x.reshape(len(x), -1) + starts] = 1
+            encoded[np.arange(len(x))[:, None], x.reshape(len(x), -1).astype(int) + starts] = 1
             return encoded
 
         return one_hot
     if not statistics:
         return lambda x: x.astype(np.float32).reshape(-1, size)
-    mean, factor = (part.reshape(1, size).numpy() for part in (statistics[0], (statistics[1] + EPSILON).rsqrt()))
+    return standardiser(*statistics)
+
+
+def standardiser(means: Tensor, variances: Tensor) -> Encoder:
+    size = means.numel()
+    mean, factor = (part.reshape(1, size).numpy() for part in (means, (variances + EPSILON).rsqrt()))
     low, high = np.full((1, size), -CLIP, np.float32), np.full((1, size), CLIP, np.float32)
 
     def standardised(x: np.ndarray) -> np.ndarray:

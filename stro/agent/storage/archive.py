@@ -7,10 +7,13 @@ import io
 import json
 import math
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,11 +27,30 @@ from stro.files import replacing
 
 MAX_UNPACKED = 2 * 2**30
 MAX_TREE = 64 * 2**20
+PIECES, PIECE_NAME = "replay", r"\d+-\d+-[0-9a-f]{8}"
 
 Source = str | os.PathLike[str] | IO[bytes] | io.BufferedIOBase
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+@dataclass(frozen=True)
+class Piece:
+    """Bytes that never change under their name. They go in a file of their own beside the archive, written once."""
+
+    name: str
+    read: Callable[[], bytes]
+    place: Path | None = None
+
+
+def _piece_file(archive: Any, name: str) -> Path:
+    if not re.fullmatch(PIECE_NAME, name):
+        raise ValueError(f"{name!r:.40} is not the name of a piece")
+    return Path(archive).with_name(PIECES) / name
+
+
+def _encode(value: Any, arrays: list[Any]) -> Any:
+    if isinstance(value, Piece):
+        arrays.append(value)
+        return {"piece": value.name}
     if isinstance(value, torch.Tensor):
         channels_last = value.dim() == 4 and not value.is_contiguous()
         return {"tensor": _encode(value.detach().cpu().numpy(), arrays), "channels_last": channels_last}
@@ -66,23 +88,40 @@ def _decode(node: Any, archive: zipfile.ZipFile, unread: set[str], device: torch
             unread.remove(name := f"arrays/{index}")  # read twice, a small file could fill the memory
             array = np.frombuffer(archive.read(name), node["dtype"]).reshape(node["shape"]).copy()
             return array if "array" in node else array[()]
+        case {"piece": name}:
+            file = _piece_file(archive.filename, name)
+            return Piece(name, partial(_read_piece, file), file)
         case dict():
             raise KeyError(f"unknown entry {node!s:.40}")
     return node
 
 
+def _read_piece(file: Path) -> bytes:
+    if not file.is_file():
+        raise InputError(f"{file} is missing, and the checkpoint needs it. Restore it.")
+    return file.read_bytes()
+
+
 def write_archive(target: Source, kind: str, tree: dict[str, Any]) -> None:
-    """A path is replaced atomically."""
-    if isinstance(target, str | os.PathLike):
-        with replacing(Path(target)) as file:
-            return write_archive(file, kind, tree)
-    arrays: list[np.ndarray] = []
-    text = json.dumps({"format": FORMAT, "kind": kind, "tree": _encode(tree, arrays)})
-    with zipfile.ZipFile(target, "w") as archive:
+    """A path is replaced atomically. A tree with pieces needs one."""
+    parts: list[Any] = []
+    text = json.dumps({"format": FORMAT, "kind": kind, "tree": _encode(tree, parts)})
+    pieces = {_piece_file(target, part.name): part for part in parts if isinstance(part, Piece)}
+    for file, piece in pieces.items():
+        if not file.exists():
+            with replacing(file) as part_file:
+                part_file.write(piece.read())
+    opening: Any = replacing(Path(target)) if isinstance(target, str | os.PathLike) else nullcontext(target)
+    with opening as opened, zipfile.ZipFile(opened, "w") as archive:
         # ZipInfo's fixed date makes equal models equal files.
         archive.writestr(zipfile.ZipInfo("tree.json"), text)
-        for index, array in enumerate(arrays):
-            archive.writestr(zipfile.ZipInfo(f"arrays/{index}"), array.tobytes())
+        for index, array in enumerate(parts):
+            if not isinstance(array, Piece):
+                archive.writestr(zipfile.ZipInfo(f"arrays/{index}"), array.tobytes())
+    for folder in {file.parent for file in pieces}:
+        for file in set(folder.iterdir()) - pieces.keys():
+            if re.fullmatch(rf"{PIECE_NAME}|\.{PIECE_NAME}\.\d+\.partial", file.name):
+                file.unlink()
 
 
 @contextmanager

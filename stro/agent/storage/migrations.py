@@ -1,5 +1,6 @@
 """Bring the content of an older model file or checkpoint to the present format."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def _without_value_scale(weights: Tree) -> float:
     return unit
 
 
+def _with_epsilon(weights: Tree) -> Tree:
+    """The normaliser added 1e-8 to each variance."""
+    return weights | {name: weights[name] + 1e-8 for name in weights if re.fullmatch(r"normalizer\..*variance", name)}
+
+
 def _settings(values: Tree) -> Tree:
     return {key: value for key, value in values.items() if key not in REMOVED}
 
@@ -34,6 +40,7 @@ def _model(tree: Tree) -> Tree:
     attributes = {name: numbers[name] for name in ("num_timesteps", "seed", "verbose", "mu")}
     attributes |= {"_n_updates": numbers["n_updates"], "_stats_window_size": numbers["stats_window_size"]}
     return tree | {
+        "weights": _with_epsilon(tree["weights"]),
         "settings": _settings(tree["settings"]),
         "chosen": ["n_steps"] * numbers["keeps_n_steps"],
         "attributes": {"items": attributes | {"tensorboard_log": tree["tensorboard_log"]}},
@@ -53,7 +60,7 @@ def _learner(old: Tree, policy: Tree, unit: float, generator: Tree) -> Tree:
     fixed = {name: policy[name] for name in own if name.startswith("action_scale.")}
 
     def weights(snapshot: list[Any]) -> Tree:
-        return fixed | dict(zip(names, snapshot, strict=True))
+        return _with_epsilon(fixed | dict(zip(names, snapshot, strict=True)))
 
     def batch(saved: Tree) -> Tree:
         # Loading computes the last two again.
@@ -61,7 +68,7 @@ def _learner(old: Tree, policy: Tree, unit: float, generator: Tree) -> Tree:
 
     best, (last_radius, *shared_value), (calibration, solves) = old["best"], proposer["numbers"], proposer["subproblem"]
     no_curvature = {"kfac": {"refreshes": 0, "factors": [], "diagonals": []}}  # it is measured again at once
-    seeds = np.random.SeedSequence(generator["state"]["state"]).spawn(3)
+    seeds = np.random.SeedSequence(generator["state"]["state"]).spawn(4)
     return {
         "mu": old["mu"],
         "incumbent": {"weights": weights(old["incumbent"]), "batches": list(map(batch, old["pool"]))},
@@ -69,11 +76,13 @@ def _learner(old: Tree, policy: Tree, unit: float, generator: Tree) -> Tree:
         "best": best
         and {"actual": best["actual"], "weights": weights(best["weights"]), "batches": [batch(best["batch"])]},
         "generators": [np.random.PCG64(seed).state for seed in seeds],
+        "largest_rewards": [],
+        "growth": {},
         "solver": {"last_radius": last_radius, "calibration": calibration, "solves": solves, **no_curvature},
         "surrogate": {
             "shared_value": shared_value,
             "walk": proposer.get("walk", (False, False)),
-            "critic": proposer["critic"] and proposer["critic"] | {"unit": unit, **no_curvature},
+            "critic": proposer["critic"] and proposer["critic"] | {"origin": 0.0, "unit": unit, **no_curvature},
         },
     }
 
@@ -83,6 +92,7 @@ def _checkpoint(tree: Tree) -> Tree:
     if "learner" in tree:
         unit = _without_value_scale(tree["policy"])
         tree["learner"] = _learner(tree["learner"], tree["policy"], unit, tree["generator"])
+        tree["policy"] = _with_epsilon(tree["policy"])
     return tree
 
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from stro.agent.arguments import PPO_DEFAULTS, ppo_attributes, warn_of_ppo_arguments
 from stro.agent.collection import environments
+from stro.agent.policies import squashed  # noqa: F401  (a file can name only classes that are imported)
 from stro.agent.policies.networks import rebuilding_arguments
 from stro.agent.storage.archive import Source, blaming, read_archive, write_archive
 from stro.agent.storage.describe import build_space, describe, describe_space, is_data, rebuild
@@ -24,7 +25,7 @@ ARGUMENTS = ("policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs")
 ATTRIBUTES = (
     *("num_timesteps", "_total_timesteps", "_current_progress_remaining", "_n_updates", "_stats_window_size"),
     *("seed", "verbose", "tensorboard_log", "mu", "_last_obs", "_last_episode_starts", "_last_original_obs"),
-    *("carried", "ep_info_buffer", "ep_success_buffer", *PPO_DEFAULTS),
+    *("carried", "learnt_with_masks", "ep_info_buffer", "ep_success_buffer", *PPO_DEFAULTS),
 )
 
 

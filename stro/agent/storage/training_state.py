@@ -21,6 +21,7 @@ def training_state(model: BaseAlgorithm) -> dict[str, Any]:
         "steps": model.num_timesteps,
         "updates": model._n_updates,
         "recent_episodes": list(model.ep_info_buffer or ()),
+        "recent_successes": list(model.ep_success_buffer or ()),
         "last_observations": model._last_obs,
         "last_starts": model._last_episode_starts,
         "envs": env.unwrapped.state(),
@@ -38,7 +39,7 @@ def restore_training_state(model: BaseAlgorithm, state: dict[str, Any]) -> bool:
     model.policy.load_state_dict(state["policy"])
     model.num_timesteps, model._n_updates = state["steps"], state["updates"]
     model.ep_info_buffer = deque(state["recent_episodes"], maxlen=model._stats_window_size)
-    model.ep_success_buffer = deque(maxlen=model._stats_window_size)
+    model.ep_success_buffer = deque(state.get("recent_successes", ()), maxlen=model._stats_window_size)
     if isinstance(model, STRO):
         model.learner(state["last_observations"]).load_state_dict(state["learner"])
         model.rng.bit_generator.state, model.carried = state["generator"], state.get("carried", {})

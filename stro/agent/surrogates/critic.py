@@ -1,7 +1,6 @@
 """Fit a critic that has weights of its own: TD(λ) on segments of recent rollouts, by Gauss-Newton steps."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stro.agent.collection.batch import Batch
+from stro.agent.collection.batch import Batch, Rollout
 from stro.agent.policies.bridge import Bridge
 from stro.agent.policies.tensors import Weights
 from stro.agent.policies.views import View
+from stro.agent.surrogates.background import begin
 from stro.agent.surrogates.replay import Replay
 from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import advantages
@@ -31,7 +31,7 @@ class _Measures:
     """What the samples of one fit show, as their errors are computed."""
 
     level: Tensor  # the latest sample's mean error
-    size: Tensor  # of the newest rollout's targets
+    size: Tensor  # of the newest rollout's targets, from the origin
 
 
 class Critic:
@@ -44,22 +44,25 @@ class Critic:
         self.bridge, self.view, self.settings, self.rng = bridge, view, settings, rng
         self.regression, self.replay = Regression(view.network, settings), Replay(settings.critic_window)
         self.lead, self._in_head, self._in_bias = (torch.zeros_like(view.network.flat) for _ in range(3))
-        self.unit, self.fits, self.background = 0.0, 0, background and view.private
+        self.origin, self.unit, self.fits, self.background = 0.0, 0.0, 0, background and view.private
         if (head := view.layer(bridge.value_head)) is not None:
             view.network.blocks(self._in_head)[0][head].fill_(1)
             view.network.blocks(self._in_bias)[0][head][:, -1] = bridge.bias_slope and 1 / bridge.bias_slope
         self._head = None if head is None else bridge.value_head
         self._pending: tuple[Weights, Callable[[], Weights]] | None = None
 
+    def begin(self, rollout: Rollout) -> None:
+        """Measure from the rewards' own level, and start a blank critic there, so that a shift changes nothing."""
+        if not self.unit:
+            self.origin, bridge = rollout.steady_value(self.settings.gamma), self.bridge
+            if bridge.bias_slope and not bridge.state_values(rollout.observations).any():
+                name = f"{bridge.value_head}.bias"
+                bridge.slots.write({name: bridge.slots[name].detach() + self.origin / bridge.bias_slope})
+
     def learn(self, rollout: Batch, acting: Weights) -> None:
         """The fit's result waits for `settle`, so it is the same whether or not a thread computes it meanwhile."""
         before = self.bridge.slots.read(self.bridge.valuing)
-        fit: Callable[[], Weights] = partial(self._fit, rollout, acting | before)
-        if self.background:
-            thread = ThreadPoolExecutor(1, "stro critic")
-            fit = thread.submit(fit).result
-            thread.shutdown(wait=False)
-        self._pending = before, fit
+        self._pending = before, begin(partial(self._fit, rollout, acting | before), self.background)
 
     def settle(self) -> None:
         if self._pending:
@@ -71,10 +74,11 @@ class Critic:
         settings, network = self.settings, self.view.network
         self.replay.add(rollout)
         self.view.load(weights)
-        average, rewards = network.weights(), self.replay.facts[: len(self.replay), 0]
-        if not (self.unit and rollout.values.any()):
-            sizes = (float(x.double().square().mean().sqrt()) for x in (FIRST_UNIT * rewards, rollout.values))
-            self.unit = max(sizes) or 1.0
+        average, facts = network.weights(), self.replay.facts[: len(self.replay)]
+        rewards = (facts[:, 0] - (1 - settings.gamma) * self.origin) * facts[:, 1]
+        if not self.unit:
+            known = float((rollout.values.double() - self.origin).square().mean().sqrt())
+            self.unit = max(FIRST_UNIT * rollout.reward_spread(settings.gamma), known) or 1.0
         # A rare large reward must not be thousands of units, or a single step would wreck the network.
         self._rescale(max(float(rewards.abs().max()) / self.unit / MAX_REWARD, 1.0))
         units = 1 - self._in_head + self._in_head * self.unit
@@ -95,7 +99,7 @@ class Critic:
             self.view.load(weights)
             raise FloatingPointError("The critic's weights are no longer finite. Are some rewards near 1e38?")
         network.move(average)
-        if self.unit > 1e-12:
+        if rewards.any():
             self._rescale(0.9 + 0.1 * float(measures.size))  # towards the size of the targets
         return self.view.dump()
 
@@ -122,7 +126,7 @@ class Critic:
             # The bias alone takes the mean error, which would otherwise swamp the differences between states.
             measures.level = total.sum() / is_step.sum().clamp(min=1) * bool(self.bridge.bias_slope)
             if newest:
-                measures.size = (values[:-1] + total).square().mean().sqrt()
+                measures.size = (values[:-1] + total - self.origin / self.unit).square().mean().sqrt()
             padded = torch.zeros_like(values)
             torch.addcmul(total, is_step, measures.level, value=-1, out=padded[:-1])
             return padded.view(-1, 1)
@@ -132,10 +136,11 @@ class Critic:
     def state_dict(self) -> dict[str, Any]:
         self.settle()
         kfac = self.regression.kfac.state_dict()
-        return {"lead": self.lead, "unit": self.unit, "fits": self.fits, "replay": vars(self.replay), "kfac": kfac}
+        numbers = {"origin": self.origin, "unit": self.unit, "fits": self.fits}
+        return {**numbers, "lead": self.lead, "replay": vars(self.replay), "kfac": kfac}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.lead, self.unit, self.fits = state["lead"], state["unit"], state["fits"]
+        self.lead, self.origin, self.unit, self.fits = (state[key] for key in ("lead", "origin", "unit", "fits"))
         if state["replay"]["capacity"] == self.replay.capacity:
             vars(self.replay).update({key: state["replay"][key] for key in vars(self.replay)})
         self.regression.kfac.load_state_dict(state["kfac"])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from stro.agent.collection.batch import Batch
+from stro.agent.collection.batch import Batch, Rollout
 from stro.agent.policies.tensors import Weights
 from stro.trust_region.estimators import Gain
 from stro.trust_region.local_model import LocalModel
@@ -20,6 +20,13 @@ class Incumbent:
 
 
 class Surrogate(ABC):
+    # Whether its critic is fitted while the next rollout plays. If not, the fit may borrow the policy.
+    overlaps: bool
+
+    @abstractmethod
+    def begin(self, rollout: Rollout) -> None:
+        """See a rollout that has no history, before it is valued."""
+
     @abstractmethod
     def seen_by(self, weights: Weights, rollout: Batch) -> Batch:
         """The rollout as the policy with these weights sees it."""

@@ -9,6 +9,16 @@ from stro.agent.collection.batch import Rollout
 from stro.trust_region.network import Inputs, each
 
 
+def arranged(batch: Rollout) -> tuple[Tensor, Tensor]:
+    """For a rollout's steps and then its edges: the order in which a ring holds them, and their facts."""
+    (n_steps, n_envs), edges = batch.rewards.shape, batch.edge_rows
+    steps = torch.arange(n_steps * n_envs, device=edges.device)
+    place = 2 * (steps % n_envs * n_steps + steps // n_envs)
+    follows = (~batch.ends).flatten().float()
+    facts = torch.stack([batch.rewards.flatten(), torch.ones_like(follows), follows], 1)
+    return torch.cat([place, place[edges] + 1]).argsort(), torch.cat([facts, facts.new_zeros(len(edges), 3)])
+
+
 class Replay:
     """Where a stretch of steps is cut short, the observation that follows it gets a row of its own, which is no step.
 
@@ -26,13 +36,7 @@ class Replay:
         return min(self.written, len(self.facts))
 
     def add(self, batch: Rollout) -> None:
-        (n_steps, n_envs), device = batch.rewards.shape, batch.rewards.device
-        steps, edges = torch.arange(n_steps * n_envs, device=device), batch.edge_rows
-        place = 2 * (steps % n_envs * n_steps + steps // n_envs)
-        order = torch.cat([place, place[edges] + 1]).argsort()
-        follows = (~batch.done).flatten().float().index_fill_(0, edges, 1)
-        facts = torch.stack([batch.rewards.flatten(), torch.ones_like(follows), follows], 1)
-        facts = torch.cat([facts, facts.new_zeros(len(edges), 3)])
+        (order, facts), device = arranged(batch), batch.rewards.device
         observations = each(
             lambda seen, after: torch.cat([seen, after[:-1]]), batch.observations, batch.edge_observations
         )

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from stro.agent.collection.batch import Batch, appraise
+from stro.agent.collection.batch import Batch, Rollout, appraise
 from stro.agent.policies.bridge import Bridge
 from stro.agent.policies.networks import action_frame
 from stro.agent.policies.tensors import Weights
@@ -19,7 +19,8 @@ from stro.trust_region.estimators import Gain, episode_gain, paired_gain, whole_
 from stro.trust_region.exploration import Walk, entropy_share, random_preference
 from stro.trust_region.families import Bernoulli, Categorical
 from stro.trust_region.local_model import BoundsTerm, LocalModel
-from stro.trust_region.network import join
+from stro.trust_region.network import Inputs, join
+from stro.trust_region.sampling import draw_noise
 from stro.trust_region.subproblem import Step
 
 MAX_WEIGHT = 2.0
@@ -32,11 +33,16 @@ class SampledSurrogate(Surrogate):
         self.bridge, self.settings, self.rng = bridge, settings, rngs[1]
         view = bridge.critic_view() if bridge.valuing else None
         self.critic = view and Critic(bridge, view, settings, rngs[0], background)
+        self.overlaps = bool(self.critic and self.critic.background)
         self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
         if isinstance(space := bridge.policy.action_space, spaces.Box):
             half = action_frame(space)[1]
             parts = space.low.ravel()[: len(half)], space.high.ravel()[: len(half)], half
             self._range = [torch.tensor(part, dtype=torch.float32, device=bridge.device) for part in parts]
+
+    def begin(self, rollout: Rollout) -> None:
+        if self.critic:
+            self.critic.begin(rollout)
 
     def seen_by(self, weights: Weights, rollout: Batch) -> Batch:
         outputs = self.bridge.outputs_under(weights, rollout.observations)
@@ -78,16 +84,31 @@ class SampledSurrogate(Surrogate):
         masks = [b.masked(torch.zeros_like(b.outputs)) for b in pool if any(b.offsets is not None for b in pool)]
         offsets = join(masks) if masks else None
         signal, ent_coef = weights * centred / spread, settings.ent_coef
-        if settings.entropy_floor and isinstance(family, Categorical | Bernoulli):
+        inputs, newest = join([b.observations for b in pool]), slice(-len(pool[-1].actions), None)
+        if (settings.entropy_floor or settings.exploration) and isinstance(family, Categorical | Bernoulli):
             share = entropy_share(family, reference, offsets)
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
-            self.walk.update(share, pool[-1].rewards)
+            self.walk.update(share, informed=pool[-1].reward_spread(settings.gamma) > 0)
             if self.walk.wandering:
-                preference = random_preference(family, reference, actions, self.rng)
+                preference = random_preference(family, reference, actions, self._leaning(incumbent, inputs, reference))
                 signal = weights * (preference - (weights * preference).mean())
-        inputs, newest = join([b.observations for b in pool]), slice(-len(pool[-1].actions), None)
         bounds = self._bounds(reference)
-        return LocalModel(family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets)
+        # Each of several choices explains only its share of the advantages.
+        barrier = settings.exploration / len(family.sizes) ** 0.5 if family.sizes else 0.0
+        barrier *= 1 - settings.anneal * progress
+        return LocalModel(
+            family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets, barrier
+        )
+
+    def _leaning(self, incumbent: Incumbent, inputs: Inputs, outputs: Tensor) -> Tensor:
+        """Random logits. With `exploration` they also differ between states, as the actor's last hidden layer does."""
+        leaning = draw_noise(self.rng, outputs[:1])
+        if self.settings.exploration and (last := incumbent.weights.get("action_net.weight")) is not None:
+            weights = incumbent.weights | {"action_net.weight": draw_noise(self.rng, last)}
+            varying = self.bridge.outputs_under(weights, inputs)
+            varying = varying - varying.mean(0)
+            leaning = 0.5 * leaning + varying / (varying.std() + 1e-12)
+        return leaning
 
     def _bounds(self, reference: Tensor) -> BoundsTerm | None:
         family = self.bridge.family

@@ -78,7 +78,9 @@ class PortableCopy:
             measured: Any = normalizer.obs_rms if normalizer.norm_obs else {}
             for key, source in measured.items() if isinstance(measured, dict) else [("", measured)]:
                 buffers = policy.normalizer.by_key()[key].buffers()
-                for buffer, value in zip(buffers, (source.mean, source.var, source.count), strict=True):
+                for buffer, value in zip(
+                    buffers, (source.mean, source.var + normalizer.epsilon, source.count), strict=True
+                ):
                     buffer.copy_(torch.as_tensor(value))
         self._model.num_timesteps = self.baseline.num_timesteps
         return self._model

@@ -1,9 +1,20 @@
 # What an environment gets when nothing is known of it but its spaces and its time limit.
 all: {masks: auto}
+stro: {first_rollout: 128}
 ppo: {n_steps: 256}
 trpo: {n_steps: 256}
 
 when:
+  # Any discrete action.
+  choices:
+    stro: {exploration: 0.05}
+  # The same with one-hot observations, or more than 16 options. Each case is then rare: it needs little damping to be
+  # learnt apart from the others, and time to be tried.
+  rare:
+    stro: {exploration: 0.2, damping: 0.003, mu: 0.04, mu_min: 0.016, mu_max: 0.08}
+  # Continuous actions and a time limit above 250 steps, or none.
+  long:
+    stro: {n_steps: 128, damping: 0.3, accept_ratio: -0.1, critic_damping: 0.003}
   # Continuous actions and a time limit of at most 250 steps, or 60. Past the limit values are bootstrapped, so a
   # longer horizon adds only noise.
   short:
@@ -14,7 +25,7 @@ when:
   # At least 64 observed numbers and 8 continuous actions: the gradient is mostly noise, so lean on the critic.
   large:
     all: {gamma: 0.985, gae_lambda: 0.7, critic_arch: [128, 128]}
-    stro: {n_steps: 128, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
+    stro: {n_steps: 128, first_rollout: null, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
            critic_steps: 6, critic_minibatch: 1024, critic_lambda: 0.8, critic_segment: 8, critic_window: 32768,
            critic_average: 0.9, critic_damping: 0.03, preconditioner: kfac}
   images:
@@ -22,6 +33,8 @@ when:
     stro:
       n_envs: 16
       n_steps: 32
+      first_rollout: null
+      exploration: 0
       entropy_floor: 0.5
       min_shared_norm: 0.8
       accept_ratio: -0.4
@@ -42,3 +55,9 @@ when:
     ppo: {gae_lambda: 0.95, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1,
           linear_decay: true, ent_coef: 0.01, normalize: false}
     trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}
+  # With the learned surrogate. Its gain is measured with little noise, so μ follows the ratio over a wide range.
+  learned:
+    stro: {n_steps: 32, preconditioner: kfac, damping: 0.1, curvature_interval: 2, curvature_samples: 256, bounds_pull: 0.1,
+           mu: 0.25, mu_min: 0.04, mu_max: 0.8, anneal: 0.9, accept_ratio: -0.4, expand_ratio: 0, mu_expand: 1.05,
+           mu_ease: 0.955, mu_shrink: 0.8, critic_steps: 1, critic_segment: 16, critic_lambda: 0.9, critic_minibatch: 512,
+           critic_window: 8192, critic_average: 0.7, critic_damping: 0.01}

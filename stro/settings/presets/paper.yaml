@@ -4,6 +4,8 @@ extends: tuned
 only: [stro]
 
 stro:
+  surrogate: sampled
+  first_rollout: null
   estimator: episodes
   # Long enough for each env to play a whole 1000-step episode with one policy.
   n_envs: 2

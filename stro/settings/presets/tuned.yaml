@@ -2,19 +2,11 @@
 extends: general
 
 envs:
-  HalfCheetah:
-    all: {gae_lambda: 0.9, log_std_init: -1}
-    stro: {n_steps: 128, preconditioner: auto, damping: 0.3, accept_ratio: -0.1, mu: 0.08, mu_min: 0.05, mu_max: 0.11,
-           std_rate: 0.6, critic_steps: 4, critic_lambda: 0.9, critic_damping: 0.003}
-  Hopper:
-    stro: {<<: &walker {n_steps: 128, damping: 0.3, accept_ratio: -0.1, bounds_pull: 0, critic_damping: 0.003},
-           critic_steps: 7}
-  Walker2d:
-    stro: {<<: *walker, critic_steps: 10, critic_minibatch: 1024}
+  # A stroke pays off hundreds of steps later.
   Swimmer:
     all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1024}
-    stro: {<<: *walker, n_steps: 1024, critic_steps: 10, critic_minibatch: 1024, critic_lambda: 0.98, std_rate: 0.3,
-           mu: 0.08, mu_min: 0.04, mu_max: 0.16, anneal: 0.45}
+    stro: {surrogate: sampled, n_steps: 1024, first_rollout: null, bounds_pull: 0, critic_steps: 10, critic_minibatch: 1024, critic_lambda: 0.98,
+           std_rate: 0.3, mu: 0.08, mu_min: 0.04, mu_max: 0.16, anneal: 0.45}
   Ant:
     all: {log_std_init: -1.5}
   Humanoid:
