@@ -1,0 +1,194 @@
+"""STRO's scores with default settings, beside its peers', on suites of tasks. It needs `pip install '.[suites]'`.
+
+    python scripts/benchmark_scores.py [SUITE ...] [--tables]
+
+Each finished run goes into docs/results/scores-SUITE.json, and is not repeated. `--tables` runs nothing. The tables go
+to the screen and into docs/benchmarks.md. Times are CPU seconds on one core, so other work hardly disturbs them.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from filelock import FileLock
+from pages import DOCS, fill, markdown
+
+from stro.files import write_text
+from stro.runs.config import resolve_config
+from stro.runs.evaluate import evaluate, open_run
+from stro.runs.folder import RunFolder
+from stro.runs.logs import read_episodes
+from stro.runs.train import train
+
+SEEDS, POINTS = (10, 11, 12), 20
+STRO = {"STRO": {}}
+MATCHED = {"PPO, matched": {"algo": "ppo"}}
+PPOS = MATCHED | {"PPO, defaults": {"algo": "ppo", "preset": "usual"}}
+
+
+class Suite(NamedTuple):
+    tasks: dict[str, dict[str, Any]]
+    learners: dict[str, dict[str, Any]]
+
+
+def without_velocities(env_id: str, kept: list[int]) -> gym.Env:
+    env = gym.make(env_id).unwrapped
+    space = gym.spaces.Box(env.observation_space.low[kept], env.observation_space.high[kept])
+    return gym.wrappers.TransformObservation(env, lambda seen: seen[kept], space)
+
+
+gym.register("BlindCartPole-v0", lambda: without_velocities("CartPole-v1", [0, 2]), max_episode_steps=500)
+gym.register("BlindPendulum-v0", lambda: without_velocities("Pendulum-v1", [0, 1]), max_episode_steps=200)
+gym.register("MinBreakout-v0", "minatar.gym:BaseEnv", kwargs={"game": "breakout", "use_minimal_action_set": True})
+for kind in ("Discrete", "MultiDiscrete"):
+    gym.register(f"Invalid{kind}-v0", f"sb3_contrib.common.envs:InvalidActionEnv{kind}")
+
+
+def task(env: str, steps: str, **more: Any) -> dict[str, Any]:
+    return {"env": env, "steps": steps, **more}
+
+
+def control(name: str, steps: str) -> dict[str, Any]:
+    return task(f"shimmy:dm_control/{name}-v0", steps)
+
+
+FLAT_VIEW = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObservation"]
+CONTROL = ("walker-walk", "cheetah-run", "reacher-easy", "finger-turn_easy")
+CONTROL += ("cartpole-swingup", "ball_in_cup-catch", "finger-spin", "walker-stand")
+SUITES = {
+    "field": Suite(
+        {
+            "Blackjack": task("Blackjack-v1", "30k"),
+            "FrozenLake": task("FrozenLake-v1", "50k"),
+            "MiniGrid DoorKey-5x5": task("minigrid:MiniGrid-DoorKey-5x5-v0", "50k", wrappers=FLAT_VIEW),
+            "MinAtar Breakout": task("MinBreakout-v0", "50k"),
+            "MountainCarContinuous": task("MountainCarContinuous-v0", "40k"),
+            "BipedalWalker": task("BipedalWalker-v3", "50k"),
+            "dm_control pendulum-swingup": control("pendulum-swingup", "40k"),
+            "dm_control cartpole-balance": control("cartpole-balance", "40k"),
+        },
+        STRO | PPOS,
+    ),
+    "masks": Suite(
+        {
+            "Taxi": task("Taxi-v4", "80k"),
+            "InvalidActionEnvDiscrete": task(
+                "InvalidDiscrete-v0", "20k", env_kwargs={"dim": 40, "n_invalid_actions": 20}
+            ),
+            "InvalidActionEnvMultiDiscrete": task(
+                "InvalidMultiDiscrete-v0", "20k", env_kwargs={"dims": [8, 8], "n_invalid_actions": 6}
+            ),
+        },
+        STRO | PPOS,
+    ),
+    "memory": Suite(
+        {
+            "CartPole without velocities": task("BlindCartPole-v0", "50k", memory="lstm"),
+            "Pendulum without velocities": task("BlindPendulum-v0", "50k", memory="lstm"),
+            "RepeatPreviousEasy": task("popgym:popgym-RepeatPreviousEasy-v0", "50k", memory="lstm"),
+        },
+        STRO | MATCHED,
+    ),
+    "control": Suite({name: control(name, "100k") for name in CONTROL}, STRO),
+    "mujoco": Suite({name: task(f"{name}-v5", "1M") for name in ("HalfCheetah", "Hopper", "Walker2d")}, STRO),
+}
+
+
+def results_file(suite: str) -> Path:
+    return DOCS / "results" / f"scores-{suite}.json"
+
+
+def results(suite: str) -> dict[str, Any]:
+    return json.loads(file.read_text()) if (file := results_file(suite)).exists() else {}
+
+
+def run(suite: str, name: str, learner: str, seed: int) -> None:
+    """`curve` is the mean return of the episodes that ended in each twentieth of the run, or None."""
+    if (key := f"{name} | {learner} | {seed}") in results(suite):
+        return
+    config = resolve_config(SUITES[suite].tasks[name] | SUITES[suite].learners[learner] | {"seed": seed, "cores": 1})
+    with tempfile.TemporaryDirectory() as folder:
+        clock = []
+        train(config, folder, watch=lambda _: clock.append(time.process_time()))
+        episodes = read_episodes(RunFolder(folder))
+        evaluation = evaluate(open_run(folder)[1], config.spec, 10, seed, max_steps=2000).mean
+    parts = [episodes.returns[(episodes.steps - 1) * POINTS // config.options.steps == i] for i in range(POINTS)]
+    curve = [float(f"{part.mean():.5g}") if len(part) else None for part in parts]
+    found = {
+        "steps": config.options.steps,
+        "seconds": round(clock[-1] - clock[0], 2),
+        "evaluation": round(evaluation, 3),
+    }
+    with FileLock(Path(tempfile.gettempdir(), "stro-scores.lock")):
+        rows = sorted((results(suite) | {key: found | {"curve": curve}}).items())
+        write_text(
+            results_file(suite), "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in rows) + "\n}\n"
+        )
+
+
+class Runs:
+    """The seeds of one learner on one task."""
+
+    def __init__(self, suite: str, name: str, learner: str) -> None:
+        runs = [found for key, found in results(suite).items() if key.startswith(f"{name} | {learner} | ")]
+        self.curves = np.array([found["curve"] for found in runs], float).reshape(-1, POINTS)
+        for i in range(1, POINTS):
+            self.curves[:, i] = np.where(np.isnan(self.curves[:, i]), self.curves[:, i - 1], self.curves[:, i])
+        self.finals, self.evaluations = self.curves[:, -2:].mean(1), np.array([found["evaluation"] for found in runs])
+        self.seconds = np.array([found["seconds"] for found in runs])
+
+
+def spread(values: np.ndarray) -> str:
+    form = ".0f" if np.abs(values).max() >= 100 else ".3g"
+    return f"{values.mean():{form}} ({values.min():{form}} to {values.max():{form}})"
+
+
+def table(suite: str) -> Iterator[list[str]]:
+    tasks, peers = SUITES[suite].tasks, [name for name in SUITES[suite].learners if name not in STRO]
+    if not peers:
+        yield ["Task", "Steps", "Seeds", "Evaluation", "Training return", "The same at half time", "CPU seconds"]
+    else:
+        yield [
+            "Task",
+            "Steps",
+            "STRO",
+            "The better PPO",
+            "Which",
+            "Steps to its score",
+            "Time to it",
+            "Steps/s over its",
+        ]
+    for name, values in tasks.items():
+        if not len((ours := Runs(suite, name, "STRO")).finals):
+            continue
+        if not peers:
+            scores = map(spread, (ours.evaluations, ours.finals, ours.curves[:, 8:10].mean(1)))
+            yield [name, values["steps"], str(len(ours.finals)), *scores, f"{ours.seconds.mean():.0f}"]
+            continue
+        theirs = {peer: Runs(suite, name, peer) for peer in peers}
+        best = theirs[which := max(peers, key=lambda peer: theirs[peer].finals.mean())]
+        # Both count from where their mean curve first reaches the peer's final score.
+        us, them = (np.flatnonzero(runs.curves.mean(0) >= best.finals.mean() - 1e-9)[:1] + 1 for runs in (ours, best))
+        speed = best.seconds.mean() / ours.seconds.mean()
+        shares = [f"{us[0] / them[0] / factor:.2f}" if len(us) else "never" for factor in (1, speed)]
+        scores = spread(ours.finals), spread(best.finals)
+        yield [name, values["steps"], *scores, which.removeprefix("PPO, "), *shares, f"{speed:.1f}"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--tables", action="store_true")
+    options = parser.parse_args()
+    for chosen in options.suites or SUITES:
+        for seed, name, learner in () if options.tables else product(SEEDS, *SUITES[chosen]):
+            run(chosen, name, learner, seed)
+        print(text := markdown(*table(chosen)), flush=True)
+        fill("benchmarks.md", f"scores-{chosen}", text)
