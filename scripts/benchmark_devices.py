@@ -12,12 +12,12 @@ CASES = [
             f"Pendulum, {n}x{n}",
             "MlpPolicy",
             "Pendulum-v1",
-            {"net_arch": [n, n], "n_envs": 8, "n_steps": 128, "critic_steps": 10},
+            {"net_arch": [n, n], "n_envs": 8, "n_steps": 128, "critic_steps": 10, "surrogate": "sampled"},
             10_240,
         )
         for n in (64, 128, 256, 512)
     ),
-    *((f"Pong, {n} core{'s' * (n > 1)}", "CnnPolicy", "ALE/Pong-v5", {"cores": n}, 5120) for n in (1, 8)),
+    *((f"Pong, {n} core{'s' * (n > 1)}", "CnnPolicy", "ALE/Pong-v5", {"cores": n, "n_envs": 16}, 5120) for n in (1, 8)),
 ]
 
 

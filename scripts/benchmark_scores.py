@@ -27,7 +27,7 @@ from stro.runs.folder import RunFolder
 from stro.runs.logs import read_episodes
 from stro.runs.train import train
 
-SEEDS, POINTS = (10, 11, 12), 20
+POINTS = 20
 STRO = {"STRO": {}}
 MATCHED = {"PPO, matched": {"algo": "ppo"}}
 PPOS = MATCHED | {"PPO, defaults": {"algo": "ppo", "preset": "usual"}}
@@ -36,6 +36,7 @@ PPOS = MATCHED | {"PPO, defaults": {"algo": "ppo", "preset": "usual"}}
 class Suite(NamedTuple):
     tasks: dict[str, dict[str, Any]]
     learners: dict[str, dict[str, Any]]
+    seeds: tuple[int, ...] = (10, 11, 12)
 
 
 def without_velocities(env_id: str, kept: list[int]) -> gym.Env:
@@ -97,7 +98,9 @@ SUITES = {
         STRO | MATCHED,
     ),
     "control": Suite({name: control(name, "100k") for name in CONTROL}, STRO),
-    "mujoco": Suite({name: task(f"{name}-v5", "1M") for name in ("HalfCheetah", "Hopper", "Walker2d")}, STRO),
+    "mujoco": Suite(
+        {name: task(f"{name}-v5", "1M") for name in ("HalfCheetah", "Hopper", "Walker2d")}, STRO, (20, 21, 22)
+    ),
 }
 
 
@@ -188,7 +191,8 @@ if __name__ == "__main__":
     parser.add_argument("--tables", action="store_true")
     options = parser.parse_args()
     for chosen in options.suites or SUITES:
-        for seed, name, learner in () if options.tables else product(SEEDS, *SUITES[chosen]):
+        tasks, learners, seeds = SUITES[chosen]
+        for seed, name, learner in () if options.tables else product(seeds, tasks, learners):
             run(chosen, name, learner, seed)
         print(text := markdown(*table(chosen)), flush=True)
         fill("benchmarks.md", f"scores-{chosen}", text)

@@ -1,6 +1,6 @@
 """Steps per second of STRO, beside the bare simulator and SB3's stock algorithms. Run it on an idle Linux machine.
 
-    python scripts/benchmark_speed.py [mujoco] [cores] [atari] [cases] [memory] [--repeats N]
+    python scripts/benchmark_speed.py [mujoco] [learned] [atari] [cases] [memory] [--repeats N]
 
 Each measurement has a process of its own, pinned to its cores, and times learning without start-up. Repeats are
 interleaved, and each ratio is taken within one repeat. The tables go to the screen and into docs/speed.md.
@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ale_py
 import gymnasium as gym
@@ -28,8 +29,7 @@ import torch
 import torch._dynamo  # the first optimiser imports it, which would cost each forked measurement a second
 from gymnasium import spaces
 from pages import fill, markdown
-from sb3_contrib import TRPO
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -39,7 +39,6 @@ from stro import STRO
 
 CORES = sorted(os.sched_getaffinity(0))
 PONG = "PongNoFrameskip-v4"
-BASELINE_STEPS = 4096
 Measure = Callable[[], float]
 
 
@@ -111,34 +110,63 @@ def spread(values: np.ndarray, form: str) -> str:
     return middle if ends[0] == ends[1] else f"{middle} ({ends[0]} to {ends[1]})"
 
 
+def beside_a_busy_process(measure: Measure) -> float:
+    busy = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        return measure()
+    finally:
+        busy.kill()
+
+
+def training(env: str, steps: int, surrogate: str, cores: int = 1) -> Measure:
+    """The warm-up passes the small first rollouts, and Q's first fit."""
+    make = partial(STRO, "MlpPolicy", env, n_envs=8, surrogate=surrogate, cores=cores, seed=0)
+    return partial(call, make, steps, warm_up=2048 if surrogate == "learned" or steps < 20_000 else 8192)
+
+
+def by_task(columns: dict[str, dict[str, np.ndarray]], ratios: list[tuple[str, str, str]]) -> Iterator[list[str]]:
+    yield ["Steps/s", *columns]
+    for name in next(iter(columns.values())):
+        yield [name, *(spread(rates[name], ",.0f") for rates in columns.values())]
+    for label, one, other in ratios:
+        yield [f"**{label}**", *(spread(rates[one] / rates[other], ".2f") for rates in columns.values())]
+
+
+BARE, PPO_ROW, ONE, TWO, BUSY = "Bare Gymnasium", "Stock PPO", "One core", "Two cores", "Two cores, one taken"
+
+
 def mujoco(repeats: int) -> Iterator[list[str]]:
     columns = {}
-    for env, steps in {"HalfCheetah-v5": 102_400, "Hopper-v5": 51_200, "Ant-v5": 25_600}.items():
-        measures: dict[str, Any] = {"Bare Gymnasium": partial(bare, env, steps // 2)}
-        for algorithm, count in ((PPO, BASELINE_STEPS), (TRPO, BASELINE_STEPS), (STRO, steps)):
-            name, preset = algorithm.__name__, "tuned" if algorithm is STRO else "stock"
-            measures[f"{name}, Python"] = partial(call, partial(algorithm, "MlpPolicy", env, seed=0), count)
-            arguments = f"--env {env} --algo {name.lower()} --preset {preset} --steps {count}"
-            measures[f"{name}, command"] = partial(command, arguments)
+    tasks = {"HalfCheetah": 40_960, "Hopper": 24_576, "Walker2d": 20_480, "Ant": 12_288, "Humanoid": 8192}
+    for name, steps in tasks.items():
+        two = training(env := f"{name}-v5", steps, "sampled", cores=2)
+        measures = {
+            BARE: partial(bare, env, steps // 2),
+            PPO_ROW: partial(call, partial(PPO, "MlpPolicy", env, seed=0), 2048),
+            ONE: training(env, steps, "sampled"),
+            TWO: (two, 2),
+            BUSY: (partial(beside_a_busy_process, two), 2),
+        }
+        columns[name] = repeated(measures, repeats)
+    ratios = [("One core over bare", ONE, BARE), ("One core over PPO", ONE, PPO_ROW), ("Two cores over one", TWO, ONE)]
+    yield from by_task(columns, [*ratios, ("With one taken, over one core", BUSY, ONE)])
+
+
+def learned(repeats: int) -> Iterator[list[str]]:
+    columns = {}
+    for env in ("HalfCheetah-v5", "Hopper-v5", "Pendulum-v1"):
+        measures = {
+            "Stock SAC": partial(call, partial(SAC, "MlpPolicy", env, seed=0), 100, warm_up=110),
+            ONE: training(env, 10_240, "learned"),
+            TWO: (training(env, 10_240, "learned", cores=2), 2),
+        }
         columns[env] = repeated(measures, repeats)
-    yield ["Steps/s", *columns]
-    for name in measures:
-        yield [name, *(spread(rates[name], ",.0f") for rates in columns.values())]
-    for way in ("Python", "command"):
-        for other, label, form in (
-            ("PPO, Python", "over stock PPO", ".1f"),
-            ("Bare Gymnasium", "share of bare", ".0%"),
-        ):
-            ratios = (spread(rates[f"STRO, {way}"] / rates[other], form) for rates in columns.values())
-            yield [f"**STRO, {way}: {label}**", *ratios]
+    yield from by_task(columns, [("One core over SAC", ONE, "Stock SAC"), ("Two cores over one", TWO, ONE)])
 
 
-def cores(repeats: int) -> Iterator[list[str]]:
-    yield ["Environment", "1 core, steps/s", "2 cores, steps/s", "Ratio"]
-    for env, steps in {"Ant-v5": 61_440, "Humanoid-v5": 51_200}.items():
-        measures = {n: (partial(command, f"--env {env} --steps {steps} --cores {n}"), int(n)) for n in "12"}
-        one, two = repeated(measures, repeats).values()
-        yield [env, spread(one, ",.0f"), spread(two, ",.0f"), spread(two / one, ".2f")]
+def in_float32(measure: Measure) -> float:
+    with patch("stro.agent.policies.shortcuts.prefers_bfloat16", return_value=False):
+        return measure()
 
 
 def atari(repeats: int) -> Iterator[list[str]]:
@@ -147,15 +175,13 @@ def atari(repeats: int) -> Iterator[list[str]]:
         return PPO("CnnPolicy", env, 2.5e-4, 128, 256, 4, clip_range=0.1, ent_coef=0.01, seed=0)
 
     # K-FAC inverts its largest factor at each of the first ten updates, and at every twentieth after that.
-    stro = partial(call, partial(STRO, "CnnPolicy", PONG, seed=0), 20 * 512, warm_up=11 * 512)
+    stro = partial(call, partial(STRO, "CnnPolicy", PONG, n_envs=16, seed=0), 20 * 512, warm_up=11 * 512)
     stock, one, two = "Stock PPO, the zoo's settings", "STRO, Python", "STRO, Python, 2 cores"
     measures = {
         "Bare AtariVectorEnv": partial(bare_atari, 4096),
-        "Bare AtariVectorEnv, 2 cores": (partial(bare_atari, 4096), 2),
         stock: partial(call, zoo_ppo, 1024),
-        "PPO on our network and back end": partial(command, f"--env {PONG} --algo ppo --steps 2048"),
         one: stro,
-        "STRO, command, first 16k steps": partial(command, f"--env {PONG} --steps 16384"),
+        "STRO, Python, without bfloat16": partial(in_float32, stro),
         two: (stro, 2),
     }
     rates = repeated(measures, repeats)
@@ -201,11 +227,18 @@ def cases(repeats: int) -> Iterator[list[str]]:
         measures = {"PPO": partial(call, ppo, 2048, callback=hook), "STRO": partial(call, stro, 16_384, callback=hook)}
         theirs, ours = repeated(measures, repeats).values()
         yield [name, spread(theirs, ",.0f"), spread(ours, ",.0f"), spread(ours / theirs, ".1f")]
+    line = "--env CartPole-v1 --algo {} --steps {}".format
+    measures = {
+        "PPO": partial(command, line("ppo --preset stock", 2048)),
+        "STRO": partial(command, line("stro", "40k")),
+    }
+    theirs, ours = repeated(measures, repeats).values()
+    yield ["`stro train`", spread(theirs, ",.0f"), spread(ours, ",.0f"), spread(ours / theirs, ".1f")]
 
 
 def memory(_: int) -> Iterator[list[str]]:
     runs = {
-        "HalfCheetah, 400k steps": "--env HalfCheetah-v5 --steps 400k",
+        "HalfCheetah, 80k steps": "--env HalfCheetah-v5 --steps 80k",
         "Humanoid, 100k steps": "--env Humanoid-v5 --steps 100k",
         "Pong, every trial rejected": f"--env {PONG} --steps 10k --set accept_ratio=5 --set expand_ratio=5",
     }
@@ -223,7 +256,7 @@ def memory(_: int) -> Iterator[list[str]]:
         yield [name, f"{peaks[len(peaks) // 2]:.0f}", f"{peaks[-1]:.0f}", f"{share:.1%}"]
 
 
-SECTIONS = {section.__name__: section for section in (mujoco, cores, atari, cases, memory)}
+SECTIONS = {section.__name__: section for section in (mujoco, learned, atari, cases, memory)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -29,8 +29,10 @@ def resolve(
     """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
     if given.get("memory") == "lstm":
         task = task._replace(traits=task.traits | {"memory"})
-    if algo == "stro" and isinstance(preset, str):
-        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given), task)
-        given, task = {**given, "surrogate": surrogate}, task._replace(traits=task.traits | {surrogate})
+    if isinstance(preset, str):
+        # A baseline is matched to what STRO would do by default.
+        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given) if algo == "stro" else {}, task)
+        task = task._replace(traits=task.traits | {surrogate})
+        given = {**given, "surrogate": surrogate} if algo == "stro" else given
     base = _of_preset(preset, algo, task) if isinstance(preset, str) else preset
     return followed(base, given, (), also_known)

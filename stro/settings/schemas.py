@@ -67,9 +67,7 @@ class SurrogateOptions(Options):
         1_000_000, description="most samples that the learned Q is fitted to; they never take more than 1 GiB"
     )
     replays: Annotated[Count, Field(le=1024)] = Field(16, description="samples that Q is fitted to, for each new one")
-    look_ahead: Annotated[Count, Field(le=64)] | None = Field(
-        None, description="real rewards in each of Q's targets; null is 2, or 8 once an episode has terminated"
-    )
+    look_ahead: Annotated[Count, Field(le=64)] = Field(3, description="real rewards in each of Q's targets")
 
 
 class ObjectiveOptions(Options):

@@ -13,7 +13,7 @@ from stro.simulation.registry import make_env
 from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
-LARGE_OBSERVATION, MANY_ACTIONS, WIDE_OBSERVATION, MANY_OPTIONS = 64, 8, 256, 16
+LARGE_OBSERVATION, MANY_ACTIONS, WIDE, MANY_OPTIONS = 64, 8, 256, 16
 
 
 class Task(NamedTuple):
@@ -35,7 +35,7 @@ def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space:
         "choices": not continuous,
         "rare": not (continuous or images) and (one_hot or max(choice_sizes(action_space)) > MANY_OPTIONS),
         "long": continuous and not images and limit > SHORT_EPISODE,
-        "wide": not images and spaces.flatdim(observation_space) >= WIDE_OBSERVATION,
+        "wide": not images and spaces.flatdim(observation_space) + spaces.flatdim(action_space) >= WIDE,
         "images": images,
         "large": many and not images and spaces.flatdim(observation_space) >= LARGE_OBSERVATION,
         "short": continuous and limit <= SHORT_EPISODE,

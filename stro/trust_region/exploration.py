@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stro.trust_region.families import Family
+from stro.trust_region.sampling import draw_noise
 
 # A policy with this share of the greatest entropy has nothing to lose by a random walk.
 UNIFORM = 0.9
@@ -13,13 +15,13 @@ UNIFORM = 0.9
 
 @dataclass
 class Walk:
-    """A walk may begin with the first step, or after one that found no ascent. It lasts until rewards differ."""
+    """A walk may begin with the first step, or after one that found no ascent. It lasts until a reward."""
 
     stalled: bool = True
     wandering: bool = False
 
-    def update(self, entropy_share: float, informed: bool) -> None:
-        self.wandering = (self.wandering or (self.stalled and entropy_share >= UNIFORM)) and not informed
+    def update(self, entropy_share: float, rewards: Tensor) -> None:
+        self.wandering = (self.wandering or (self.stalled and entropy_share >= UNIFORM)) and not rewards.any()
 
 
 def entropy_share(family: Family, outputs: Tensor, offsets: Tensor | None) -> float:
@@ -28,10 +30,11 @@ def entropy_share(family: Family, outputs: Tensor, offsets: Tensor | None) -> fl
     return float(family.entropy(outputs).mean()) / most if most > 0 else 1.0
 
 
-def random_preference(family: Family, outputs: Tensor, actions: Tensor, leaning: Tensor) -> Tensor:
-    """Advantages that favour the actions which a random `leaning` of the logits favours.
+def random_preference(family: Family, outputs: Tensor, actions: Tensor, rng: np.random.Generator) -> Tensor:
+    """Advantages that favour the same random actions in every state.
 
     Steps on them make a random walk of the logits. Each policy on the way leans somewhere for whole episodes, and so
     gets further than a uniform one, whose moves cancel.
     """
-    return family.log_prob(outputs + leaning, actions) - family.log_prob(outputs, actions)
+    leaning = outputs + draw_noise(rng, outputs[:1])
+    return family.log_prob(leaning, actions) - family.log_prob(outputs, actions)

@@ -53,7 +53,8 @@ class Critic:
 
     def begin(self, rollout: Rollout) -> None:
         """Measure from the rewards' own level, and start a blank critic there, so that a shift changes nothing."""
-        if not self.unit:
+        # Under one constant cost, values that start too high are what drives the search for an end.
+        if not self.unit and rollout.reward_spread(self.settings.gamma):
             self.origin, bridge = rollout.steady_value(self.settings.gamma), self.bridge
             if bridge.bias_slope and not bridge.state_values(rollout.observations).any():
                 name = f"{bridge.value_head}.bias"
@@ -78,7 +79,9 @@ class Critic:
         rewards = (facts[:, 0] - (1 - settings.gamma) * self.origin) * facts[:, 1]
         if not self.unit:
             known = float((rollout.values.double() - self.origin).square().mean().sqrt())
-            self.unit = max(FIRST_UNIT * rollout.reward_spread(settings.gamma), known) or 1.0
+            self.unit = (
+                max(FIRST_UNIT * (rollout.reward_spread(settings.gamma) or float(rewards.abs().max())), known) or 1.0
+            )
         # A rare large reward must not be thousands of units, or a single step would wreck the network.
         self._rescale(max(float(rewards.abs().max()) / self.unit / MAX_REWARD, 1.0))
         units = 1 - self._in_head + self._in_head * self.unit

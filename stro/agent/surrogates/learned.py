@@ -34,8 +34,6 @@ RECENT_SHARE, RECENT_ROWS = 0.3, 20_000  # of Q's batches
 WARM_UP, FIRST_STEPS = 1024, 100
 # A policy that has learnt already has much to lose to a young Q, so its steps stay sampled for longer.
 TRAINED_WARM_UP = 20_000
-# A fall shows its cause many steps earlier. Without falls, more real rewards only add the noise of older policies.
-LOOK_AHEAD, LOOK_AHEAD_WITH_ENDS = 2, 8
 # The most noise, as the log of its share of half the action range. It falls with the log of the samples, and not with
 # the budget, so that many short calls of `learn` explore as one long one does.
 FIRST_LOG_STD, LAST_LOG_STD, NOISE_FALL, NOISE_SAMPLES = -1.0, -2.0, 0.26, 10_000
@@ -60,7 +58,7 @@ class LearnedSurrogate(SampledSurrogate):
         self.moments = Moments((n_features := spaces.flatdim(space),))
         self.transitions = Transitions(space, len(self.half), settings.replay_size)
         self.q = ActionValues(n_features + len(self.half), self.fit_rng)
-        self.samples, self.warm_up, self.has_ends, self.steps_on_q = 0, WARM_UP, False, False
+        self.samples, self.warm_up, self.steps_on_q = 0, WARM_UP, False
         self._fitted: Callable[[], None] | None = None
         self._q_ready = False
 
@@ -97,7 +95,6 @@ class LearnedSurrogate(SampledSurrogate):
         self.transitions.add(rollout, self._scaled(rollout.actions))
         self.moments.absorb(torch.from_numpy(self.features(_arrays(rollout.observations))), 1.0)
         self._standardised = standardiser(self.moments.mean, self.moments.variance)
-        self.has_ends = self.has_ends or bool(rollout.ends.any())
         before, self.samples = self.samples, self.samples + len(rollout.actions)
         if self.samples < WARM_UP:
             return
@@ -110,13 +107,12 @@ class LearnedSurrogate(SampledSurrogate):
 
     def _fit(self, weights: Weights, steps: int) -> None:
         transitions, rng, settings = self.transitions, self.fit_rng, self.settings
-        look_ahead = settings.look_ahead or (LOOK_AHEAD_WITH_ENDS if self.has_ends else LOOK_AHEAD)
         for done in range(0, steps, BATCHES_AT_ONCE):
             count = BATCH * min(steps - done, BATCHES_AT_ONCE)
             rows = transitions.draw(
                 rng, count, np.where(rng.random(count) < RECENT_SHARE, RECENT_ROWS, len(transitions))
             )
-            rewards, discounts, later = transitions.returns(rows, settings.gamma, look_ahead)
+            rewards, discounts, later = transitions.returns(rows, settings.gamma, settings.look_ahead)
             after = transitions.read(later)[0]
             actions = self._drawn(self.fit_view.outputs(weights, self.bridge.tensors(after)), rng)
             parts = self._inputs(*transitions.read(rows)), *map(torch.from_numpy, (rewards, discounts))
@@ -157,7 +153,7 @@ class LearnedSurrogate(SampledSurrogate):
     def state_dict(self) -> dict[str, Any]:
         self.settle()
         return super().state_dict() | {
-            "numbers": [self.samples, self.warm_up, self.has_ends, self.steps_on_q],
+            "numbers": [self.samples, self.warm_up, self.steps_on_q],
             "moments": dict(self.moments.state_dict()),
             "transitions": self.transitions.state_dict(),
             "q": self.q.state_dict(),
@@ -165,7 +161,7 @@ class LearnedSurrogate(SampledSurrogate):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.samples, self.warm_up, self.has_ends, self.steps_on_q = state["numbers"]
+        self.samples, self.warm_up, self.steps_on_q = state["numbers"]
         self.moments.load_state_dict(state["moments"])
         self.transitions.load_state_dict(state["transitions"])
         self.q.load_state_dict(state["q"])

@@ -19,8 +19,7 @@ from stro.trust_region.estimators import Gain, episode_gain, paired_gain, whole_
 from stro.trust_region.exploration import Walk, entropy_share, random_preference
 from stro.trust_region.families import Bernoulli, Categorical
 from stro.trust_region.local_model import BoundsTerm, LocalModel
-from stro.trust_region.network import Inputs, join
-from stro.trust_region.sampling import draw_noise
+from stro.trust_region.network import join
 from stro.trust_region.subproblem import Step
 
 MAX_WEIGHT = 2.0
@@ -88,9 +87,9 @@ class SampledSurrogate(Surrogate):
         if (settings.entropy_floor or settings.exploration) and isinstance(family, Categorical | Bernoulli):
             share = entropy_share(family, reference, offsets)
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
-            self.walk.update(share, informed=pool[-1].reward_spread(settings.gamma) > 0)
+            self.walk.update(share, pool[-1].rewards)
             if self.walk.wandering:
-                preference = random_preference(family, reference, actions, self._leaning(incumbent, inputs, reference))
+                preference = random_preference(family, reference, actions, self.rng)
                 signal = weights * (preference - (weights * preference).mean())
         bounds = self._bounds(reference)
         # Each of several choices explains only its share of the advantages.
@@ -99,16 +98,6 @@ class SampledSurrogate(Surrogate):
         return LocalModel(
             family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets, barrier
         )
-
-    def _leaning(self, incumbent: Incumbent, inputs: Inputs, outputs: Tensor) -> Tensor:
-        """Random logits. With `exploration` they also differ between states, as the actor's last hidden layer does."""
-        leaning = draw_noise(self.rng, outputs[:1])
-        if self.settings.exploration and (last := incumbent.weights.get("action_net.weight")) is not None:
-            weights = incumbent.weights | {"action_net.weight": draw_noise(self.rng, last)}
-            varying = self.bridge.outputs_under(weights, inputs)
-            varying = varying - varying.mean(0)
-            leaning = 0.5 * leaning + varying / (varying.std() + 1e-12)
-        return leaning
 
     def _bounds(self, reference: Tensor) -> BoundsTerm | None:
         family = self.bridge.family

@@ -1,7 +1,7 @@
 """Named sets of settings, as YAML files in this folder.
 
 A file has up to four sections: `all` for every algorithm, then `stro`, `ppo` and `trpo`. The same sections may
-stand under `when: TRAIT`, for environments with that trait, and under `envs: NAME`, for one environment whatever
+stand under `when: TRAITS`, for tasks with all those traits, and under `envs: NAME`, for one environment whatever
 its version. Later wins, in that order. `extends` names a preset to start from.
 """
 
@@ -31,7 +31,7 @@ def preset_values(name: str, algo: str, task: Task) -> dict[str, Any]:
     if algo not in preset.get("only", [algo]):
         raise InputError(f"The preset {name} is for {' and '.join(preset['only'])}, not for {algo}.")
     values = preset_values(preset["extends"], algo, task) if "extends" in preset else {}
-    matching = [layer for trait, layer in preset.get("when", {}).items() if trait in task.traits]
+    matching = [layer for trait, layer in preset.get("when", {}).items() if set(trait.split()) <= task.traits]
     for layer in (preset, *matching, preset.get("envs", {}).get(task.name, {})):
         values |= layer.get("all", {}) | layer.get(algo, {})
     return values
