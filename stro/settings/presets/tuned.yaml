@@ -2,6 +2,10 @@
 extends: general
 
 envs:
+  # The learned surrogate ends well below the sampled one here.
+  Hopper:
+    all: {gamma: 0.995}
+    stro: {surrogate: sampled, first_rollout: null, bounds_pull: 0, critic_steps: 7}
   # A stroke pays off hundreds of steps later.
   Swimmer:
     all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1024}
