@@ -99,7 +99,9 @@ SUITES = {
     ),
     "control": Suite({name: control(name, "100k") for name in CONTROL}, STRO),
     "mujoco": Suite(
-        {name: task(f"{name}-v5", "1M") for name in ("HalfCheetah", "Hopper", "Walker2d")}, STRO, (20, 21, 22)
+        {name: task(f"{name}-v5", "1M", surrogate="learned") for name in ("HalfCheetah", "Hopper", "Walker2d")},
+        STRO,
+        (20, 21, 22),
     ),
 }
 
@@ -164,6 +166,7 @@ def table(suite: str) -> Iterator[list[str]]:
             "STRO",
             "The better PPO",
             "Which",
+            "Seeds",
             "Steps to its score",
             "Time to it",
             "Steps/s over its",
@@ -181,8 +184,8 @@ def table(suite: str) -> Iterator[list[str]]:
         us, them = (np.flatnonzero(runs.curves.mean(0) >= best.finals.mean() - 1e-9)[:1] + 1 for runs in (ours, best))
         speed = best.seconds.mean() / ours.seconds.mean()
         shares = [f"{us[0] / them[0] / factor:.2f}" if len(us) else "never" for factor in (1, speed)]
-        scores = spread(ours.finals), spread(best.finals)
-        yield [name, values["steps"], *scores, which.removeprefix("PPO, "), *shares, f"{speed:.1f}"]
+        scores, seeds = (spread(ours.finals), spread(best.finals)), f"{len(ours.finals)} and {len(best.finals)}"
+        yield [name, values["steps"], *scores, which.removeprefix("PPO, "), seeds, *shares, f"{speed:.1f}"]
 
 
 if __name__ == "__main__":

@@ -112,21 +112,6 @@ def against_baseline(summary: Summary, stock: Summary, algorithms: list[str]) ->
     return markdown([*head, "Steps ratio", "Time ratio", "At stock speed"], *rows)
 
 
-def against_stock(summary: Summary) -> str:
-    rows = []
-    for env in summary.envs:
-        ours, theirs = (cell_of(summary, env, name) for name in ("STRO", "stock PPO"))
-        if any(len(cell.scored) < len(cell.runs) for cell in (ours, theirs)):
-            counts = (f"{len(cell.scored)} of {len(cell.runs)} seeds ended an episode" for cell in (ours, theirs))
-            rows.append([env, *counts, "–", "–"])
-            continue
-        _, stro, ppo = race(ours, [theirs])
-        ratios = [_ratio(stro.steps / ppo.steps), _ratio(stro.seconds / ppo.seconds)]
-        learnt = np.ptp(mean_curve(theirs).returns) > 0
-        rows.append([env, mean_and_sd(ours.scores), mean_and_sd(theirs.scores), *(ratios if learnt else "––")])
-    return markdown(["Environment", "STRO", "Stock PPO", "Steps ratio", "Time ratio"], *rows)
-
-
 def atari_games(summary: Summary) -> str:
     runs = {(cell.env, cell.variant): cell.scored for cell in summary.cells}
     rows = []

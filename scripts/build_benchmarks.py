@@ -9,7 +9,6 @@ from benchmark_tables import (
     against_baseline,
     against_matched,
     against_published,
-    against_stock,
     as_far_as,
     atari_games,
     relative_scores,
@@ -49,12 +48,6 @@ def mujoco() -> None:
     plot("mujoco", matched, "seconds")
 
 
-def untuned() -> None:
-    summary = read("untuned")
-    put("untuned", against_stock(summary))
-    plot("untuned", summary)
-
-
 def ablation() -> None:
     summary = read("ablation")
     head = ["Variant", *summary.envs, "Relative score"]
@@ -73,8 +66,6 @@ def atari() -> None:
 
 if __name__ == "__main__":
     mujoco()
-    untuned()
     ablation()
     atari()
-    put("classic scores", table("scores", read("classic")))
     put("preconditioners", side_by_side(read("preconditioners")))

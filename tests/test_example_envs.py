@@ -41,7 +41,7 @@ def test_the_riccati_gain_beats_its_neighbours_and_stays_within_the_bounds():
 
 
 def test_stro_comes_within_5_percent_of_the_riccati_optimum():
-    model = STRO("MlpPolicy", "envs.regulator:Regulator-v0", seed=0).learn(150_000)
+    model = STRO("MlpPolicy", "envs.regulator:Regulator-v0", n_envs=8, seed=0).learn(150_000)
     gain = regulator.riccati_gain()
     optimum = mean_cost("Regulator-v0", lambda x: -x @ gain.T)
     assert 0.99 < mean_cost("Regulator-v0", lambda x: model.predict(x, deterministic=True)[0]) / optimum < 1.05

@@ -16,4 +16,5 @@ def chosen_surrogate(values: Mapping[str, Any], task: Task) -> str:
     if name == "learned" and not possible:
         raise InputError("The learned surrogate needs actions that are all continuous, and neither images nor memory.")
     suits = possible and task.traits.isdisjoint({"large", "wide", "custom"}) and not values.get("use_sde")
-    return name if name != "auto" else "learned" if suits else "sampled"
+    may_run_away = {"short", "unbounded"} <= task.traits
+    return name if name != "auto" else "learned" if suits and not may_run_away else "sampled"

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from stro.simulation.backends import backend_for
 from stro.simulation.masks import KEY, METHOD
 from stro.simulation.registry import make_env
-from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images
+from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images, leaves
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
 LARGE_OBSERVATION, MANY_ACTIONS, WIDE, MANY_OPTIONS = 64, 8, 256, 16
@@ -30,6 +30,7 @@ def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space:
     images = has_images(observation_space)
     many = continuous and spaces.flatdim(action_space) >= MANY_ACTIONS
     one_hot = isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete)
+    parts = [leaf for _, leaf in leaves(observation_space, "observation")]
     traits = {
         "continuous": continuous,
         "choices": not continuous,
@@ -39,6 +40,7 @@ def task_of(spec: EnvSpec | None, observation_space: spaces.Space, action_space:
         "images": images,
         "large": many and not images and spaces.flatdim(observation_space) >= LARGE_OBSERVATION,
         "short": continuous and limit <= SHORT_EPISODE,
+        "unbounded": any(isinstance(leaf, spaces.Box) and not leaf.is_bounded() for leaf in parts),
         "very_short": continuous and limit <= VERY_SHORT_EPISODE,
     }
     own = spec and spec.namespace is None and str(spec.entry_point).startswith("gymnasium.envs.")

@@ -52,7 +52,9 @@ def test_q_reaches_the_fixed_point_of_its_targets():
 @pytest.mark.parametrize("end", ["truncate", "terminate"])
 def test_returns_stop_at_each_kind_of_end_also_after_the_ring_has_wrapped(end, monkeypatch):
     monkeypatch.setattr(transitions, "MAX_BYTES", 4 * 5 * 150)
-    model = STRO("MlpPolicy", make_vec_env(lambda: Counter(**{end: 5}), 2), n_steps=20, seed=0).learn(400)
+    model = STRO(
+        "MlpPolicy", make_vec_env(lambda: Counter(**{end: 5}), 2), n_steps=20, seed=0, surrogate="learned"
+    ).learn(400)
     replay = model._learner.surrogate.transitions
     assert len(replay) == 150 < replay.written
     rows = replay.draw(np.random.default_rng(0), 500, len(replay))
@@ -94,6 +96,7 @@ def test_auto_goes_by_the_spaces_and_the_program():
     assert chosen("Pendulum-v1") == chosen(Target(action_space=PLANE)) == "learned"
     others = [chosen("CartPole-v1"), chosen("Pendulum-v1", Subclass), chosen("Pendulum-v1", "MlpLstmPolicy")]
     others += [chosen(VecNormalize(make_vec_env("Pendulum-v1"))), chosen(Target(spaces.Box(0, 1, (300,)), PLANE))]
+    others += [chosen("envs.regulator:Regulator-v0")]
     assert set(others) == {"sampled"}
     with pytest.raises(InputError, match="all continuous"):
         chosen("CartPole-v1", surrogate="learned")

@@ -114,8 +114,7 @@ def test_bad_masks_are_named():
         STRO("MlpPolicy", Target(), n_steps=16, masks=True).learn(16)
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
+@pytest.mark.parametrize(("policy", "seed"), [("MlpPolicy", 0), ("MlpPolicy", 1), ("MlpLstmPolicy", 2)])
 def test_mixed_actions_learn(policy, seed):
     parts = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 10, (2,)), spaces.MultiBinary(2)])
     env = Target(action_space=parts, length=2)

@@ -39,7 +39,7 @@ def curve(surrogate, steps, seed=0, units=UNITS, wild=None):
     """The mean cost of a step in each quarter of the run. Only the first environment is wild."""
     envs = iter([Point(units, wild), *(Point(units) for _ in range(7))])
     env = make_vec_env(lambda: next(envs), 8)
-    STRO("MlpPolicy", env, surrogate=surrogate, gamma=0.95, seed=seed).learn(steps)
+    STRO("MlpPolicy", env, surrogate=surrogate, gamma=0.95, first_rollout=128, seed=seed).learn(steps)
     return np.mean(env.get_attr("costs"), 0)[: steps // 8].reshape(4, -1).mean(1)
 
 

@@ -1,13 +1,12 @@
 # What an environment gets when nothing is known of it but its spaces and its time limit.
 all: {masks: auto}
-stro: {first_rollout: 128}
 ppo: {n_steps: 256}
 trpo: {n_steps: 256}
 
 when:
   # Any discrete action.
   choices:
-    stro: {exploration: 0.05}
+    stro: {exploration: 0.05, first_rollout: 128}
   # The same with one-hot observations, or more than 16 options. Each case is then rare: it needs little damping to be
   # learnt apart from the others, and time to be tried.
   rare:
@@ -25,7 +24,7 @@ when:
   # At least 64 observed numbers and 8 continuous actions: the gradient is mostly noise, so lean on the critic.
   large:
     all: {gamma: 0.985, gae_lambda: 0.7, critic_arch: [128, 128]}
-    stro: {n_steps: 128, first_rollout: null, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
+    stro: {n_steps: 128, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
            critic_steps: 6, critic_minibatch: 1024, critic_lambda: 0.8, critic_segment: 8, critic_window: 32768,
            critic_average: 0.9, critic_damping: 0.03, preconditioner: kfac}
   images:
@@ -57,7 +56,7 @@ when:
     trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}
   # With the learned surrogate. It takes many trials, so each moves μ only a little.
   learned:
-    stro: {n_steps: 32, preconditioner: kfac, damping: 0.1, curvature_interval: 2, curvature_samples: 256, bounds_pull: 0.1,
+    stro: {n_steps: 32, first_rollout: 128, preconditioner: kfac, damping: 0.1, curvature_interval: 2, curvature_samples: 256, bounds_pull: 0.1,
            mu: 0.2, mu_min: 0.06, mu_max: 0.4, anneal: 0.8, accept_ratio: -0.4, expand_ratio: 0, mu_expand: 1.06,
            mu_ease: 0.96, mu_shrink: 0.8, critic_steps: 1, critic_segment: 16, critic_lambda: 0.9, critic_minibatch: 512,
            critic_window: 8192, critic_average: 0.7, critic_damping: 0.01}
