@@ -48,3 +48,8 @@ def test_a_removed_setting_is_taken_only_at_the_value_that_holds():
     assert cartpole(step_rule="measured").settings == cartpole().settings
     with pytest.raises(InputError, match="step_rule has been removed"):
         cartpole(step_rule="probabilistic")
+
+
+def test_a_dict_observation_with_the_wrong_policy_names_the_right_one():
+    with pytest.raises(InputError, match="need a MultiInput policy, not MlpPolicy"):
+        STRO("MlpPolicy", "envs.inventory:Inventory-v0")

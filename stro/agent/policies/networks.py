@@ -101,6 +101,8 @@ class MlpPolicy(TakesMixedActions):
         **kwargs: Any,
     ) -> None:
         extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
+        if isinstance(observation_space, spaces.Dict) and extractor in (FlattenExtractor, SmallCnn):
+            raise InputError(f"Dict and Tuple observations need a MultiInput policy, not {type(self).__name__}.")
         if extractor is SmallCombined and not kwargs.get("normalize_images", True):
             kwargs["features_extractor_class"] = CombinedExtractor  # which takes 3-axis floats for images
             normalize = normalize or False
