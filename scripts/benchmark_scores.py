@@ -152,6 +152,8 @@ class Runs:
 
 def spread(values: np.ndarray) -> str:
     form = ".0f" if np.abs(values).max() >= 100 else ".3g"
+    if len(values) == 1:
+        return f"{values[0]:{form}}"
     return f"{values.mean():{form}} ({values.min():{form}} to {values.max():{form}})"
 
 
