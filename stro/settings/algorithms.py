@@ -27,12 +27,14 @@ def resolve(
     algo: str, given: Mapping[str, Any], preset: str | Settings, task: Task, also_known: Iterable[str] = ()
 ) -> Any:
     """Defaults, then the preset, then `given`. Settings may stand in for the preset's name."""
+    if not isinstance(preset, str):
+        return followed(preset, given, (), also_known)
     if given.get("memory") == "lstm":
         task = task._replace(traits=task.traits | {"memory"})
-    if isinstance(preset, str):
-        # A baseline is matched to what STRO would do by default.
-        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given) if algo == "stro" else {}, task)
-        task = task._replace(traits=task.traits | {surrogate})
-        given = {**given, "surrogate": surrogate} if algo == "stro" else given
-    base = _of_preset(preset, algo, task) if isinstance(preset, str) else preset
-    return followed(base, given, (), also_known)
+    if algo == "stro":
+        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given), task)
+        given = {**given, "surrogate": surrogate}
+    else:
+        surrogate = chosen_surrogate({}, task)  # a baseline is matched to what STRO would do by default
+    task = task._replace(traits=task.traits | {surrogate})
+    return followed(_of_preset(preset, algo, task), given, (), also_known)

@@ -66,12 +66,12 @@ class LearnedSurrogate(SampledSurrogate):
         parts = self._standardised(self.features(observations)), actions.clip(-1, 1), np.ones_like(actions[:, :1])
         return torch.from_numpy(np.concatenate(parts, 1))
 
-    def _scaled(self, actions: Tensor) -> np.ndarray:
-        return (actions.cpu().numpy() - self.centre) / self.half
+    def _scaled(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.centre) / self.half
 
     def _drawn(self, outputs: Tensor, rng: np.random.Generator) -> np.ndarray:
         family: Any = self.bridge.family
-        return (family.sample(outputs.cpu().numpy(), family.draw_noise(rng, (len(outputs),))) - self.centre) / self.half
+        return self._scaled(family.sample(_arrays(outputs), family.draw_noise(rng, (len(outputs),))))
 
     def measure(self, seen: Batch, incumbent: Incumbent) -> Gain:
         """The trial's real rewards and next states, valued by Q at the incumbent's mean action."""
@@ -79,7 +79,7 @@ class LearnedSurrogate(SampledSurrogate):
             return super().measure(seen, incumbent)
 
         def values(observations: Any, outputs: Tensor) -> Tensor:
-            inputs = self._inputs(_arrays(observations), self._scaled(self.bridge.family.split(outputs)[0]))
+            inputs = self._inputs(_arrays(observations), self._scaled(_arrays(self.bridge.family.split(outputs)[0])))
             return self.q.published.outputs(inputs)[:, 0].to(outputs.device) + self.q.level
 
         now = values(seen.observations, seen.outputs).view_as(seen.rewards)
@@ -92,7 +92,7 @@ class LearnedSurrogate(SampledSurrogate):
         if not self.samples:
             mean, log_std = self.bridge.family.split(rollout.outputs)
             self.warm_up = TRAINED_WARM_UP if (mean.std(0) > 0.3 * log_std.exp().mean(0)).any() else WARM_UP
-        self.transitions.add(rollout, self._scaled(rollout.actions))
+        self.transitions.add(rollout, self._scaled(_arrays(rollout.actions)))
         self.moments.absorb(torch.from_numpy(self.features(_arrays(rollout.observations))), 1.0)
         self._standardised = standardiser(self.moments.mean, self.moments.variance)
         before, self.samples = self.samples, self.samples + len(rollout.actions)
@@ -168,5 +168,5 @@ class LearnedSurrogate(SampledSurrogate):
         self._standardised, self._q_ready = standardiser(self.moments.mean, self.moments.variance), self.q.steps > 0
 
 
-def _arrays(observations: Any) -> Any:
-    return each(lambda part: part.cpu().numpy(), observations)
+def _arrays(tensors: Any) -> Any:
+    return each(lambda part: part.cpu().numpy(), tensors)

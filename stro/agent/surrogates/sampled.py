@@ -79,9 +79,10 @@ class SampledSurrogate(Surrogate):
             values = join([b.values for b in pool]).flatten()
             value = self.shared_value.term(values, advantages, raw_weights, pool[-1].rewards, settings.value_radius)
             spread = value.spread
-        # A rollout from before the masks were turned on allowed everything.
-        masks = [b.masked(torch.zeros_like(b.outputs)) for b in pool if any(b.offsets is not None for b in pool)]
-        offsets = join(masks) if masks else None
+        offsets = None
+        if any(b.offsets is not None for b in pool):
+            # A rollout from before the masks were turned on allowed everything.
+            offsets = join([b.masked(torch.zeros_like(b.outputs)) for b in pool])
         signal, ent_coef = weights * centred / spread, settings.ent_coef
         inputs, newest = join([b.observations for b in pool]), slice(-len(pool[-1].actions), None)
         if (settings.entropy_floor or settings.exploration) and isinstance(family, Categorical | Bernoulli):
