@@ -1,6 +1,5 @@
 """Any Gymnasium environment: groups of them, in this process and in workers. Results do not depend on their number."""
 
-import os
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,17 +12,17 @@ from gymnasium.envs.registration import EnvSpec
 from stro.errors import SimulationError
 from stro.simulation.backends.gymnasium import EnvGroup
 from stro.simulation.backends.protocol import Backend, Info, Step
-from stro.simulation.backends.worker import Share, Worker
+from stro.simulation.backends.share import Share
 from stro.simulation.batches import concatenate
 from stro.simulation.registry import is_mujoco, make_env
+from stro.workers import HAS_WORKERS, Worker
 
 # These step in less time than a message to a worker takes.
 QUICK_MUJOCO = {"InvertedPendulum", "Reacher"}
 
 
 def spread_over(make: Callable[[], gym.Env], n_envs: int, cores: int) -> Backend:
-    # Workers inherit a socket, which Windows does not allow.
-    if min(cores, n_envs) > 1 and os.name == "posix":
+    if min(cores, n_envs) > 1 and HAS_WORKERS:
         return Processes(make, n_envs, min(cores, n_envs))
     return EnvGroup([make() for _ in range(n_envs)])
 
@@ -32,8 +31,9 @@ class Processes(Backend):
     def __init__(self, make: Callable[[], gym.Env], n_envs: int, cores: int) -> None:
         # This process also runs the policy, so it takes the smallest share.
         self._shares = [slice(*ends) for ends in pairwise(n_envs * i // cores for i in range(cores + 1))]
-        self.workers = [Worker(make, share.stop - share.start) for share in self._shares[1:]]
-        self.group = Share([make() for _ in range(self._shares[0].stop)])
+        own, *others = (partial(Share.of, make, share.stop - share.start) for share in self._shares)
+        self.workers = [Worker(build, "An environment") for build in others]
+        self.group = own()
         self.n_envs = n_envs
         self.observation_space, self.action_space = self.group.observation_space, self.group.action_space
 

@@ -1,10 +1,9 @@
-"""An `EnvGroup` in a process of its own.
+"""An object in a process of its own.
 
 Workers are plain subprocesses. Unlike multiprocessing's, they do not import the user's script again, so it needs
-no main guard, and they load neither torch nor SB3.
+no main guard, and they load only what their object needs.
 """
 
-import io
 import os
 import pickle
 import select
@@ -22,13 +21,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
-from gymnasium.utils import EzPickle
 
 from stro.errors import SimulationError
-from stro.simulation.backends.gymnasium import EnvGroup
-from stro.simulation.backends.protocol import Info
 
+# Workers inherit a socket, which Windows does not allow.
+HAS_WORKERS = os.name == "posix"
 # Waking a sleeping process takes about as long as a simulator's step, so each side polls for a moment first.
 SPIN_SECONDS = 1e-3
 
@@ -36,35 +33,6 @@ SPIN_SECONDS = 1e-3
 def _dumps(method: str, message: Any) -> bytes:
     """Steps are frequent and hold plain data. Other calls may hold functions."""
     return (pickle.dumps if method == "step" else cloudpickle.dumps)(message, pickle.HIGHEST_PROTOCOL)
-
-
-class _StatePickler(cloudpickle.Pickler):
-    """Gymnasium's EzPickle keeps only a constructor's arguments. This keeps the state that the object is in."""
-
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, EzPickle):
-            return object.__new__, (type(item),), vars(item), None, None, _set_state
-        return super().reducer_override(item)
-
-
-def _set_state(item: Any, state: dict[str, Any]) -> None:
-    vars(item).update(state)
-
-
-class Share(EnvGroup):
-    """The environments of one process."""
-
-    def latest_reset_infos(self) -> list[Info]:
-        return self.reset_infos
-
-    def pickled(self) -> bytes:
-        with io.BytesIO() as file:
-            _StatePickler(file, pickle.HIGHEST_PROTOCOL).dump(self)
-            return file.getvalue()
-
-    def disown(self) -> None:
-        """The environments live on in their pickles, so closing these must not end what they share, such as files."""
-        self.envs = []
 
 
 def _receive(connection: Connection) -> Any:
@@ -77,7 +45,7 @@ def _receive(connection: Connection) -> Any:
 
 
 def _stop(process: subprocess.Popen[bytes], connection: Connection) -> None:
-    connection.close()  # an idle worker now closes its environments and leaves
+    connection.close()  # an idle worker now closes its object and leaves
     with suppress(subprocess.TimeoutExpired):
         process.wait(timeout=2)
     process.kill()
@@ -85,9 +53,12 @@ def _stop(process: subprocess.Popen[bytes], connection: Connection) -> None:
 
 
 class Worker:
-    """`send` starts a method of the remote group, and `receive` waits for its result."""
+    """`send` starts a method of the object that `build` makes there, and `receive` waits for its result.
 
-    def __init__(self, make: Callable[[], gym.Env], n_envs: int) -> None:
+    The object needs a `close` method. `subject` names it in errors.
+    """
+
+    def __init__(self, build: Callable[[], Any], subject: str) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -99,8 +70,8 @@ class Worker:
             )
         self.connection = Connection(ours.detach())
         self.close = weakref.finalize(self, _stop, self.process, self.connection)
-        self.connection.send_bytes(cloudpickle.dumps((make, n_envs)))
-        self._unanswered = 0
+        self.connection.send_bytes(cloudpickle.dumps(build))
+        self.subject, self._unanswered = subject, 0
 
     def send(self, method: str, *arguments: Any) -> None:
         # An exception in the parent can leave an answer behind, which must not be taken for this call's.
@@ -110,6 +81,9 @@ class Worker:
         with suppress(ConnectionError):  # `receive` reports a dead worker
             self.connection.send_bytes(_dumps(method, (method, arguments)))
         self._unanswered += 1
+
+    def has_answer(self) -> bool:
+        return self.connection.poll()
 
     def receive(self) -> Any:
         try:
@@ -123,7 +97,7 @@ class Worker:
         if failure == "attribute":
             raise AttributeError(result)
         if failure:
-            raise SimulationError(f"An environment failed in a worker process:\n{result}")
+            raise SimulationError(f"{self.subject} failed in a worker process:\n{result}")
         return result
 
 
@@ -136,18 +110,17 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers signal every process; the parent still has to save
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    recipe, group = connection.recv_bytes(), None
+    recipe, served = connection.recv_bytes(), None
     with suppress(EOFError, ConnectionError):
         while True:
             method, arguments = _receive(connection)
             try:
-                if group is None:
-                    make, n_envs = pickle.loads(recipe)
-                    group = Share([make() for _ in range(n_envs)])
-                answer = _dumps(method, (None, getattr(group, method)(*arguments)))
+                if served is None:
+                    served = pickle.loads(recipe)()
+                answer = _dumps(method, (None, getattr(served, method)(*arguments)))
             except Exception as error:
                 kind = "attribute" if method == "apply" and isinstance(error, AttributeError) else "error"
                 answer = pickle.dumps((kind, traceback.format_exc()))
             connection.send_bytes(answer)
-    if group is not None:
-        group.close()
+    if served is not None:
+        served.close()
