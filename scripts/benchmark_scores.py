@@ -47,7 +47,8 @@ def without_velocities(env_id: str, kept: list[int]) -> gym.Env:
 
 gym.register("BlindCartPole-v0", lambda: without_velocities("CartPole-v1", [0, 2]), max_episode_steps=500)
 gym.register("BlindPendulum-v0", lambda: without_velocities("Pendulum-v1", [0, 1]), max_episode_steps=200)
-gym.register("MinBreakout-v0", "minatar.gym:BaseEnv", kwargs={"game": "breakout", "use_minimal_action_set": True})
+for name, game in (("Breakout", "breakout"), ("SpaceInvaders", "space_invaders")):
+    gym.register(f"Min{name}-v0", "minatar.gym:BaseEnv", kwargs={"game": game, "use_minimal_action_set": True})
 for kind in ("Discrete", "MultiDiscrete"):
     gym.register(f"Invalid{kind}-v0", f"sb3_contrib.common.envs:InvalidActionEnv{kind}")
 
@@ -64,6 +65,20 @@ FLAT_VIEW = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObser
 CONTROL = ("walker-walk", "cheetah-run", "reacher-easy", "finger-turn_easy")
 CONTROL += ("cartpole-swingup", "ball_in_cup-catch", "finger-spin", "walker-stand")
 SUITES = {
+    "untouched": Suite(
+        {
+            "CliffWalkingSlippery": task("CliffWalkingSlippery-v1", "40k"),
+            "MiniGrid LavaGapS5": task("minigrid:MiniGrid-LavaGapS5-v0", "40k", wrappers=FLAT_VIEW),
+            "MinAtar SpaceInvaders": task("MinSpaceInvaders-v0", "40k"),
+            "BipedalWalkerHardcore": task("BipedalWalkerHardcore-v3", "40k"),
+            "highway-env lane-keeping": task("highway_env:lane-keeping-v0", "30k"),
+            "InvertedPendulum": task("InvertedPendulum-v5", "30k"),
+            "dm_control point_mass-easy": control("point_mass-easy", "40k"),
+            "dm_control fish-upright": control("fish-upright", "40k"),
+        },
+        STRO | PPOS,
+        (40, 41, 42),
+    ),
     "field": Suite(
         {
             "Blackjack": task("Blackjack-v1", "30k"),

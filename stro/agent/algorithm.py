@@ -27,7 +27,7 @@ from stro.agent.logs import log_iteration
 from stro.agent.playing import predict
 from stro.agent.policies.networks import POLICIES, build_policy, has_memory, is_custom, policy_class
 from stro.agent.policies.shortcuts import bridge_for
-from stro.agent.resources import faster_device, threads, usable_device
+from stro.agent.resources import default_cores, faster_device, threads, usable_device
 from stro.agent.storage.archive import Source
 from stro.agent.storage.model_file import is_ours, load_model, located, read_weights, save_model
 from stro.agent.surrogates.learned import can_learn
@@ -214,12 +214,12 @@ class STRO(OnPolicyAlgorithm):
         learner = self._current_learner()
         if not learner or (verify and not learner.bridge.describes(observations)):
             bridge = bridge_for(getattr(self.policy, "_orig_mod", self.policy), observations)
-            if self.settings.surrogate == "learned" and "surrogate" in self.chosen and not can_learn(bridge):
+            if self.settings.surrogate == "learned" and not can_learn(bridge):
                 raise InputError(
                     "The learned surrogate needs plain Gaussian actions, and a critic with its own weights."
                 )
-            seed = int(self.rng.integers(2**63))
-            self._learner = learner = Learner(bridge, self.settings, self.mu, seed, (self.cores or 1) > 1)
+            seed, cores = int(self.rng.integers(2**63)), self.cores or default_cores(1, self.settings)
+            self._learner = learner = Learner(bridge, self.settings, self.mu, seed, cores > 1)
         learner.configure(self.settings)
         return learner
 

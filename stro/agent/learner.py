@@ -25,25 +25,21 @@ class Learner:
     """Built for one policy as it is laid out now. The policy shows the weights of one `role` at a time."""
 
     def __init__(self, bridge: Bridge, settings: StroSettings, mu: float, seed: int, background: bool) -> None:
-        self.bridge, self.background = bridge, background
-        self._rngs = np.random.default_rng(seed).spawn(4)
-        self._build(settings)
+        self.bridge, self.settings, self._rngs = bridge, settings, np.random.default_rng(seed).spawn(4)
+        self.solver = Solver(bridge, settings, self._rngs[0])
+        kind = LearnedSurrogate if settings.surrogate != "sampled" and can_learn(bridge) else SampledSurrogate
+        self.surrogate: Surrogate = kind(bridge, settings, self._rngs[1:], background)
         self._limit, self.growth = RewardLimit(), Growth()
         weights = bridge.slots.read(bridge.acting)
         self.state = State(mu, Incumbent(weights), Trial(weights))
         self.role: Role = "incumbent"
 
-    def _build(self, settings: StroSettings) -> None:
-        self.settings, self.solver = settings, Solver(self.bridge, settings, self._rngs[0])
-        kind = LearnedSurrogate if settings.surrogate == "learned" and can_learn(self.bridge) else SampledSurrogate
-        self.surrogate: Surrogate = kind(self.bridge, settings, self._rngs[1:], self.background)
-
     def configure(self, settings: StroSettings) -> None:
         if settings is not self.settings:
-            solver, surrogate = self.solver.state_dict(), self.surrogate.state_dict()
-            self._build(settings)
-            self.solver.load_state_dict(solver)
-            self.surrogate.load_state_dict(surrogate)
+            old, self.solver = self.solver, Solver(self.bridge, settings, self._rngs[0])
+            self.solver.load_state_dict(old.state_dict())
+            self.surrogate.configure(settings)
+            self.settings = settings
 
     @property
     def _shown(self) -> Weights:
@@ -100,7 +96,7 @@ class Learner:
                 self.surrogate.settle()
         finally:
             bridge.slots.write(self._shown)  # the stages may have borrowed the policy
-        self.growth.hear(record.actual, record.sigma)
+        self.growth.hear(record.actual, record.sigma, self.surrogate.doublings)
         return record, rollout
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from gymnasium import spaces
 from threadpoolctl import ThreadpoolController
 
 from stro.errors import InputError
+from stro.settings.schemas import Settings, StroSettings
+from stro.simulation.cores import available_cores
 from stro.simulation.spaces import has_images
 
 # Below this many weights, launching a GPU's kernels takes longer than the CPU takes for the arithmetic.
@@ -38,6 +40,12 @@ def usable_device(name: torch.device | str) -> torch.device:
 def faster_device(observation_space: spaces.Space, weights: int) -> torch.device:
     large = has_images(observation_space) or weights >= MIN_GPU_WEIGHTS
     return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")
+
+
+def default_cores(for_environments: int, settings: Settings) -> int:
+    """The learned surrogate has work for a second core, however quick the environments are."""
+    learned = isinstance(settings, StroSettings) and settings.surrogate != "sampled"
+    return max(for_environments, min(2, available_cores())) if learned else for_environments
 
 
 def prefers_bfloat16(device: torch.device) -> bool:

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, is_vecenv_wrapped
 
 from stro.agent.algorithm import STRO
 from stro.agent.policies.networks import policy_name
-from stro.agent.resources import checked_device, faster_device, threads
+from stro.agent.resources import checked_device, default_cores, faster_device, threads
 from stro.agent.update import Update
 from stro.runs.baselines.environments import wrapped
 from stro.runs.baselines.peers import require_peer
@@ -51,8 +51,9 @@ class Trainee:
     def __init__(self, config: RunConfig) -> None:
         options, settings, spec = config.options, config.settings, config.spec
         checked_device(options.device)
-        self.budget, self.cores = options.steps, options.cores or useful_cores(spec, settings.n_envs)
-        self.env = make_vec_env(spec, settings.n_envs, self.cores)
+        stepping = options.cores or useful_cores(spec, settings.n_envs)
+        self.budget, self.cores = options.steps, options.cores or default_cores(stepping, settings)
+        self.env = make_vec_env(spec, settings.n_envs, stepping)
         self.images = has_images(self.env.observation_space)
         self.n_steps = settings.n_steps
         self.model: BaseAlgorithm

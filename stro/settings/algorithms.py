@@ -32,9 +32,7 @@ def resolve(
     if given.get("memory") == "lstm":
         task = task._replace(traits=task.traits | {"memory"})
     if algo == "stro":
-        surrogate = chosen_surrogate(preset_values(preset, algo, task) | dict(given), task)
-        given = {**given, "surrogate": surrogate}
-    else:
-        surrogate = chosen_surrogate({}, task)  # a baseline is matched to what STRO would do by default
-    task = task._replace(traits=task.traits | {surrogate})
+        given = {**given, "surrogate": chosen_surrogate(preset_values(preset, algo, task) | dict(given), task)}
+        if given["surrogate"] != "sampled":
+            task = task._replace(traits=task.traits | {"learned"})
     return followed(_of_preset(preset, algo, task), given, (), also_known)

@@ -60,8 +60,9 @@ class Settings(NetworkOptions, RolloutOptions):
 class SurrogateOptions(Options):
     """The surrogate"""
 
-    surrogate: Literal["sampled", "learned"] = Field(
-        "sampled", description="sampled uses the last rollout, and learned a Q of all samples; auto chooses by the task"
+    surrogate: Literal["sampled", "learned", "auto"] = Field(
+        "sampled",
+        description="sampled uses the last rollout, and learned a Q of all samples; auto is learned while that suits",
     )
     replay_size: Annotated[Count, Field(ge=10_000)] = Field(
         1_000_000, description="most samples that the learned Q is fitted to; they never take more than 1 GiB"

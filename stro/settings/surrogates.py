@@ -6,9 +6,12 @@ from typing import Any
 from stro.errors import InputError
 from stro.simulation.survey import Task
 
+# Q's targets look a few steps ahead, so its errors add up over a longer horizon.
+MAX_GAMMA = 0.995
+
 
 def chosen_surrogate(values: Mapping[str, Any], task: Task) -> str:
-    """`values` are the preset's and the user's."""
+    """`values` are the preset's and the user's. Where `auto` stays, the run itself settles it."""
     name = values.get("surrogate", "auto")
     if name not in ("auto", "sampled", "learned"):
         raise InputError(f"surrogate is {name!r:.80}: input should be 'auto', 'sampled' or 'learned'.")
@@ -17,4 +20,5 @@ def chosen_surrogate(values: Mapping[str, Any], task: Task) -> str:
         raise InputError("The learned surrogate needs actions that are all continuous, and neither images nor memory.")
     suits = possible and task.traits.isdisjoint({"large", "wide", "custom"}) and not values.get("use_sde")
     may_run_away = {"short", "unbounded"} <= task.traits
-    return name if name != "auto" else "learned" if suits and not may_run_away else "sampled"
+    far_sighted = isinstance(gamma := values.get("gamma"), int | float) and gamma > MAX_GAMMA
+    return "sampled" if name == "auto" and (may_run_away or far_sighted or not suits) else name

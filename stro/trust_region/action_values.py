@@ -21,8 +21,8 @@ CURVATURE_INTERVAL, UNIT_INTERVAL = 16, 8
 class ActionValues:
     """Q = level + unit·(a network's output). Inputs are standardised rows that end in a 1.
 
-    Steps move `fitted`. Its running average gives the targets, and `publish` copies that for the readers, so another
-    thread can go on fitting meanwhile.
+    Steps move `fitted`. Its running average gives the targets, and `publish` copies that for the readers, so that
+    they see the same Q wherever and whenever the fit runs.
     """
 
     def __init__(self, n_inputs: int, rng: np.random.Generator) -> None:
@@ -36,6 +36,7 @@ class ActionValues:
         self.kfac, self.velocity = Kfac(self.fitted, DAMPING, memory=0.7), torch.zeros_like(self.fitted.flat)
         self.kfac.inverse_interval = 1
         self.level, self.unit, self.steps = 0.0, 1.0, 0
+        self.n_inputs, self.is_published = n_inputs, False
 
     def step(self, inputs: Tensor, rewards: Tensor, discounts: Tensor, later: Tensor) -> None:
         """Move Q(inputs) towards rewards + discounts·Q(later)."""
@@ -67,6 +68,7 @@ class ActionValues:
         """`published` then gives Q − level."""
         self.published.move(self.average.flat)
         self.published.scale.fill_(self.unit)
+        self.is_published = self.steps > 0
 
     def state_dict(self) -> dict[str, Any]:
         vectors = [self.fitted.flat, self.average.flat, self.velocity]

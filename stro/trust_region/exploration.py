@@ -11,6 +11,8 @@ from stro.trust_region.sampling import draw_noise
 
 # A policy with this share of the greatest entropy has nothing to lose by a random walk.
 UNIFORM = 0.9
+# The walk turns back at logits of this size. Further out, it would all but drop some actions for good.
+WALL = 0.4
 
 
 @dataclass
@@ -30,11 +32,13 @@ def entropy_share(family: Family, outputs: Tensor, offsets: Tensor | None) -> fl
     return float(family.entropy(outputs).mean()) / most if most > 0 else 1.0
 
 
-def random_preference(family: Family, outputs: Tensor, actions: Tensor, rng: np.random.Generator) -> Tensor:
+def random_preference(
+    family: Family, outputs: Tensor, offsets: Tensor | None, actions: Tensor, rng: np.random.Generator
+) -> Tensor:
     """Advantages that favour the same random actions in every state.
 
     Steps on them make a random walk of the logits. Each policy on the way leans somewhere for whole episodes, and so
     gets further than a uniform one, whose moves cancel.
     """
-    leaning = outputs + draw_noise(rng, outputs[:1])
+    leaning = outputs.clamp(-WALL, WALL) + draw_noise(rng, outputs[:1]) + (0 if offsets is None else offsets)
     return family.log_prob(leaning, actions) - family.log_prob(outputs, actions)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
 
 from stro import STRO
 from stro.errors import InputError
 from stro.runs.config import resolve_config
 from stro.runs.train import resume, train
 from tests.agent.helpers import Hooks
-from tests.toy_envs import Target
+from tests.toy_envs import Recall, Target
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 IMAGE = spaces.Box(0, 255, (2, 40, 40), np.uint8)
@@ -21,7 +22,9 @@ IMAGE = spaces.Box(0, 255, (2, 40, 40), np.uint8)
     ("policy", "observations", "actions", "settings"),
     [
         ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {}),
-        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"preconditioner": "auto"}),
+        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"surrogate": "learned"}),
+        ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"surrogate": "sampled", "preconditioner": "auto"}),
+        ("MlpPolicy", None, spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(2)]), {}),
         ("MlpPolicy", None, spaces.Box(-1, 1, (2,)), {"use_sde": True, "sde_sample_freq": 1}),
         ("MlpPolicy", None, spaces.MultiDiscrete([2, 3]), {"preset": "paper"}),
         ("CnnPolicy", IMAGE, None, {}),
@@ -33,6 +36,13 @@ def test_learns_on_the_gpu_and_loads_on_the_cpu(policy, observations, actions, s
     STRO(policy, env, seed=0, n_steps=128, gamma=0.3, device="cuda", **settings).learn(3000).save(tmp_path / "model")
     model = STRO.load(tmp_path / "model", device="cpu")
     assert max(env.error(i, model.predict(cue, deterministic=True)[0]) for i, cue in enumerate(env.cues)) < 0.1
+
+
+@needs_gpu
+def test_memory_and_masks_learn_on_the_gpu():
+    env = make_vec_env(lambda: Recall(masked=True), 8)
+    model = STRO("MlpPolicy", env, n_steps=30, memory="lstm", masks=True, seed=0, device="cuda").learn(6000)
+    assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > 0.8
 
 
 @needs_gpu
@@ -57,12 +67,12 @@ def test_trips_to_the_host_do_not_grow_with_depth():
 
 
 @needs_gpu
-@pytest.mark.parametrize("algo", ["stro", "ppo", "trpo"])
+@pytest.mark.parametrize("algo", ["stro", "ppo", "trpo", "sac"])
 def test_a_run_resumes_on_another_device(algo, tmp_path):
-    values = {"env": "Pendulum-v1", "algo": algo, "steps": 512, "n_steps": 16, "device": "cuda"}
+    values = {"env": "Pendulum-v1", "algo": algo, "steps": 1280, "n_steps": 16, "device": "cuda"}
     assert train(resolve_config(values), tmp_path).device == "cuda"
-    assert resume(tmp_path, 768).fresh_episodes_at == []
-    assert resume(tmp_path, 1024, device="cpu").steps == 1024
+    assert resume(tmp_path, 1536).fresh_episodes_at == []
+    assert resume(tmp_path, 1792, device="cpu").steps == 1792
 
 
 def test_a_missing_gpu_is_an_error_for_a_run(tmp_path):

@@ -10,7 +10,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from stro import STRO
-from stro.agent.surrogates import transitions
+from stro.agent.surrogates import q_fit, transitions
 from stro.errors import InputError
 from stro.runs.config import resolve_config
 from stro.runs.train import resume, train
@@ -93,13 +93,43 @@ def test_auto_goes_by_the_spaces_and_the_program():
     def chosen(env, policy="MlpPolicy", **settings):
         return STRO(policy, env, **settings).surrogate
 
-    assert chosen("Pendulum-v1") == chosen(Target(action_space=PLANE)) == "learned"
+    assert chosen("Pendulum-v1") == chosen(Target(action_space=PLANE)) == "auto"
     others = [chosen("CartPole-v1"), chosen("Pendulum-v1", Subclass), chosen("Pendulum-v1", "MlpLstmPolicy")]
     others += [chosen(VecNormalize(make_vec_env("Pendulum-v1"))), chosen(Target(spaces.Box(0, 1, (300,)), PLANE))]
-    others += [chosen("envs.regulator:Regulator-v0")]
+    others += [chosen("envs.regulator:Regulator-v0"), chosen("Pendulum-v1", gamma=0.999)]
     assert set(others) == {"sampled"}
     with pytest.raises(InputError, match="all continuous"):
         chosen("CartPole-v1", surrogate="learned")
+
+
+@pytest.mark.parametrize(
+    ("task", "surrogate", "estimator"),
+    [
+        ({"terminate": 9, "reward": 1}, "auto", "paired"),
+        ({"terminate": 9, "reward": 1}, "learned", "learned"),
+        ({"terminate": 9, "reward": -1}, "auto", "learned"),
+        ({"truncate": 9, "reward": 1}, "auto", "learned"),
+    ],
+)
+def test_auto_takes_sampled_steps_where_an_end_loses_pay(task, surrogate, estimator):
+    env = make_vec_env(lambda: gym.wrappers.TransformReward(Counter(**task), lambda r: r + np.random.normal(0, 0.1)), 8)
+    assert STRO("MlpPolicy", env, surrogate=surrogate, seed=0).learn(3072).last_update.estimator == estimator
+
+
+def test_q_is_the_same_from_a_worker(monkeypatch):
+    monkeypatch.setattr(q_fit, "STEPS_BEFORE_WORKER", 0)
+    one, two = (STRO("MlpPolicy", "Pendulum-v1", n_envs=8, seed=0, cores=cores).learn(1280) for cores in (1, 2))
+    fit = two._learner.surrogate.q_fit
+    assert not fit._starting or fit._worker.connection.poll(60)
+    one.learn(768), two.learn(768)
+    assert fit._sent and torch.equal(weights(one), weights(two))
+
+
+def test_a_change_of_settings_keeps_the_replay():
+    model = STRO("MlpPolicy", "Pendulum-v1", n_envs=8, seed=0).learn(1280)
+    model.ent_coef = 0.01
+    surrogate = model.learn(128, reset_num_timesteps=False)._learner.surrogate
+    assert surrogate.samples == model.num_timesteps and surrogate.settings.ent_coef == 0.01
 
 
 def test_a_namesake_gets_no_settings_by_name():

@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
+from stro.agent.resources import default_cores
 from stro.errors import InputError
 from stro.settings.algorithms import resolve
 from stro.settings.limits import check_memory
@@ -48,8 +49,9 @@ def prepare(
         check_memory(settings, facts.observation_space)
         if settings.n_envs == 1 and backend_for(spec, training=True).has_single_envs:
             return vectorised(make_env(spec, facts.render_mode), verbose), settings, cores  # as in PPO
-        cores = cores or useful_cores(spec, settings.n_envs)
-        return vectorised(make_vec_env(spec, settings.n_envs, cores, facts.render_mode), verbose), settings, cores
+        stepping = cores or useful_cores(spec, settings.n_envs)
+        env = make_vec_env(spec, settings.n_envs, stepping, facts.render_mode)
+        return vectorised(env, verbose), settings, cores or default_cores(stepping, settings)
     env = vectorised(env, verbose)
     if given.get("n_envs", env.num_envs) != env.num_envs:
         raise InputError(f"n_envs is {given['n_envs']}, but env holds {env.num_envs}. n_envs goes with an id.")

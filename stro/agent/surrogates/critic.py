@@ -49,7 +49,13 @@ class Critic:
             view.network.blocks(self._in_head)[0][head].fill_(1)
             view.network.blocks(self._in_bias)[0][head][:, -1] = bridge.bias_slope and 1 / bridge.bias_slope
         self._head = None if head is None else bridge.value_head
+        # Whether the policy's steps do without its values, so that a rough fit is enough.
+        self.is_sideline = False
         self._pending: tuple[Weights, Callable[[], Weights]] | None = None
+
+    @property
+    def is_threaded(self) -> bool:
+        return self.background and not self.is_sideline
 
     def begin(self, rollout: Rollout) -> None:
         """Measure from the rewards' own level, and start a blank critic there, so that a shift changes nothing."""
@@ -63,7 +69,7 @@ class Critic:
     def learn(self, rollout: Batch, acting: Weights) -> None:
         """The fit's result waits for `settle`, so it is the same whether or not a thread computes it meanwhile."""
         before = self.bridge.slots.read(self.bridge.valuing)
-        self._pending = before, begin(partial(self._fit, rollout, acting | before), self.background)
+        self._pending = before, begin(partial(self._fit, rollout, acting | before), self.is_threaded)
 
     def settle(self) -> None:
         if self._pending:
@@ -92,7 +98,8 @@ class Critic:
                 network.move(average)
                 self.regression.refresh(self._sample(measures, newest=True).inputs)
             fitted = average + self.lead
-            for step in range(settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)):
+            steps = settings.critic_steps or (WIDE_STEPS if len(average) >= WIDE_WEIGHTS else STEPS)
+            for step in range(1 if self.is_sideline else steps):
                 fitted = self.regression.step(fitted, self._sample(measures, newest=step == 0))
                 fitted = torch.addcmul(fitted, self._in_bias, measures.level, value=0.5)
                 average.lerp_(fitted, 1 - settings.critic_average)

@@ -1,8 +1,7 @@
 """The learned surrogate: the gradient in the action of a Q that is fitted to all recent samples."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,16 @@ from stro.agent.policies.layers import Moments
 from stro.agent.policies.networks import action_frame
 from stro.agent.policies.tensors import Weights
 from stro.agent.policies.views import encoder, standardiser
-from stro.agent.surrogates.background import begin
+from stro.agent.surrogates.falls import Falls
 from stro.agent.surrogates.protocol import Incumbent
+from stro.agent.surrogates.q_fit import QBatch, QFit
 from stro.agent.surrogates.sampled import SampledSurrogate
 from stro.agent.surrogates.transitions import Transitions
 from stro.settings.schemas import StroSettings
 from stro.trust_region.action_values import ActionValues
 from stro.trust_region.estimators import Gain, paired_gain
 from stro.trust_region.families import Gaussian
+from stro.trust_region.growth import FULL_SIZE
 from stro.trust_region.local_model import LinearModel, LocalModel
 from stro.trust_region.network import each
 
@@ -38,6 +39,8 @@ TRAINED_WARM_UP = 20_000
 # the budget, so that many short calls of `learn` explore as one long one does.
 FIRST_LOG_STD, LAST_LOG_STD, NOISE_FALL, NOISE_SAMPLES = -1.0, -2.0, 0.26, 10_000
 NOISE_PULL = 0.1
+# Q pools all the samples, so a larger rollout only means fewer steps. It may double once, to save time, after these.
+EARLY_SAMPLES = 100_000
 
 
 def can_learn(bridge: Bridge) -> bool:
@@ -54,13 +57,23 @@ class LearnedSurrogate(SampledSurrogate):
         super().__init__(bridge, settings, rngs, background)
         space, self.fit_rng, self.fit_view = bridge.policy.observation_space, rngs[2], bridge.actor_view()
         self.centre, self.half = (part.astype(np.float32) for part in action_frame(bridge.policy.action_space))  # type: ignore[arg-type]
-        self.features, self.overlaps = encoder(space, [], {}), self.overlaps and self.fit_view.private
+        self.features = encoder(space, [], {})
         self.moments = Moments((n_features := spaces.flatdim(space),))
         self.transitions = Transitions(space, len(self.half), settings.replay_size)
         self.q = ActionValues(n_features + len(self.half), self.fit_rng)
         self.samples, self.warm_up, self.steps_on_q = 0, WARM_UP, False
-        self._fitted: Callable[[], None] | None = None
-        self._q_ready = False
+        self.q_fit, self.falls = QFit(self.q, background), Falls()
+        self._use_q(True)
+
+    def _use_q(self, uses: bool) -> None:
+        self.uses_q = uses
+        if self.critic:
+            self.critic.is_sideline = uses
+
+    @property
+    def doublings(self) -> tuple[int, int]:
+        """Where falls matter, a few noisy steps on small rollouts can settle the gait for good."""
+        return (0, int(self.samples >= EARLY_SAMPLES)) if self.uses_q else (FULL_SIZE, FULL_SIZE)
 
     def _inputs(self, observations: Any, actions: np.ndarray) -> Tensor:
         parts = self._standardised(self.features(observations)), actions.clip(-1, 1), np.ones_like(actions[:, :1])
@@ -75,6 +88,7 @@ class LearnedSurrogate(SampledSurrogate):
 
     def measure(self, seen: Batch, incumbent: Incumbent) -> Gain:
         """The trial's real rewards and next states, valued by Q at the incumbent's mean action."""
+        self.q_fit.finish()
         if not self.steps_on_q or self.settings.estimator == "episodes":
             return super().measure(seen, incumbent)
 
@@ -88,7 +102,13 @@ class LearnedSurrogate(SampledSurrogate):
         return paired_gain(seen.weights, errors)._replace(estimator="learned")
 
     def learn(self, rollout: Batch, weights: Weights) -> None:
+        self.q_fit.finish()
+        if self.uses_q and self.settings.surrogate == "auto":
+            self.falls.hear(rollout)
+            self._use_q(not self.falls.are_costly(self.settings.gamma))
         super().learn(rollout, weights)
+        if not self.uses_q:
+            return
         if not self.samples:
             mean, log_std = self.bridge.family.split(rollout.outputs)
             self.warm_up = TRAINED_WARM_UP if (mean.std(0) > 0.3 * log_std.exp().mean(0)).any() else WARM_UP
@@ -103,9 +123,9 @@ class LearnedSurrogate(SampledSurrogate):
             steps = max(steps, FIRST_STEPS)
             self.q.level = rollout.steady_value(self.settings.gamma)
             self.q.unit = 10 * rollout.reward_spread(self.settings.gamma) or 1.0
-        self._fitted = begin(partial(self._fit, weights, steps), self.overlaps)
+        self.q_fit.begin(self._batches(weights, steps), steps)
 
-    def _fit(self, weights: Weights, steps: int) -> None:
+    def _batches(self, weights: Weights, steps: int) -> Iterator[QBatch]:
         transitions, rng, settings = self.transitions, self.fit_rng, self.settings
         for done in range(0, steps, BATCHES_AT_ONCE):
             count = BATCH * min(steps - done, BATCHES_AT_ONCE)
@@ -115,13 +135,17 @@ class LearnedSurrogate(SampledSurrogate):
             rewards, discounts, later = transitions.returns(rows, settings.gamma, settings.look_ahead)
             after = transitions.read(later)[0]
             actions = self._drawn(self.fit_view.outputs(weights, self.bridge.tensors(after)), rng)
-            parts = self._inputs(*transitions.read(rows)), *map(torch.from_numpy, (rewards, discounts))
-            for batch in zip(*(part.split(BATCH) for part in (*parts, self._inputs(after, actions))), strict=True):
-                self.q.step(*batch)
+            parts = (
+                self._inputs(*transitions.read(rows)).numpy(),
+                rewards,
+                discounts,
+                self._inputs(after, actions).numpy(),
+            )
+            yield from zip(*(np.split(part, count // BATCH) for part in parts), strict=True)
 
     def at(self, incumbent: Incumbent, progress: float) -> LocalModel:
         """L is linear in the mean action. Its unit is the spread of Q over the policy's own actions."""
-        self.steps_on_q = self._q_ready and self.samples >= self.warm_up
+        self.steps_on_q = self.uses_q and self.q.is_published and self.samples >= self.warm_up
         if not self.steps_on_q:
             return super().at(incumbent, progress)
         observations = self.transitions.read(self.transitions.draw(self.rng, STATES, len(self.transitions)))[0]
@@ -142,18 +166,11 @@ class LearnedSurrogate(SampledSurrogate):
             self.bridge.family, states, reference, signal, reference, self.settings.ent_coef, None, bounds, unit
         )
 
-    def settle(self) -> None:
-        super().settle()
-        if self._fitted:
-            finish, self._fitted = self._fitted, None
-            finish()
-            self.q.publish()
-            self._q_ready = True
-
     def state_dict(self) -> dict[str, Any]:
-        self.settle()
+        self.q_fit.finish()
         return super().state_dict() | {
-            "numbers": [self.samples, self.warm_up, self.steps_on_q],
+            "numbers": [self.samples, self.warm_up, self.steps_on_q, self.uses_q],
+            "falls": vars(self.falls),
             "moments": dict(self.moments.state_dict()),
             "transitions": self.transitions.state_dict(),
             "q": self.q.state_dict(),
@@ -161,11 +178,13 @@ class LearnedSurrogate(SampledSurrogate):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.samples, self.warm_up, self.steps_on_q = state["numbers"]
+        self.samples, self.warm_up, self.steps_on_q, uses_q = state["numbers"]
+        self._use_q(uses_q)
+        self.falls = Falls(**state["falls"])
         self.moments.load_state_dict(state["moments"])
         self.transitions.load_state_dict(state["transitions"])
         self.q.load_state_dict(state["q"])
-        self._standardised, self._q_ready = standardiser(self.moments.mean, self.moments.variance), self.q.steps > 0
+        self._standardised = standardiser(self.moments.mean, self.moments.variance)
 
 
 def _arrays(tensors: Any) -> Any:

@@ -6,7 +6,9 @@ from typing import Any
 
 from stro.agent.collection.batch import Batch, Rollout
 from stro.agent.policies.tensors import Weights
+from stro.settings.schemas import StroSettings
 from stro.trust_region.estimators import Gain
+from stro.trust_region.growth import FULL_SIZE
 from stro.trust_region.local_model import LocalModel
 from stro.trust_region.subproblem import Step
 
@@ -20,8 +22,19 @@ class Incumbent:
 
 
 class Surrogate(ABC):
-    # Whether its critic is fitted while the next rollout plays. If not, the fit may borrow the policy.
-    overlaps: bool
+    @property
+    def doublings(self) -> tuple[int, int]:
+        """Of the first rollout's size: the fewest and the most."""
+        return 0, FULL_SIZE
+
+    @property
+    @abstractmethod
+    def overlaps(self) -> bool:
+        """Whether its critic is fitted while the next rollout plays. If not, the fit may borrow the policy."""
+
+    @abstractmethod
+    def configure(self, settings: StroSettings) -> None:
+        """Go on under other settings, with all that has been learnt."""
 
     @abstractmethod
     def begin(self, rollout: Rollout) -> None:

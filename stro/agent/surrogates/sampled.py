@@ -32,12 +32,22 @@ class SampledSurrogate(Surrogate):
         self.bridge, self.settings, self.rng = bridge, settings, rngs[1]
         view = bridge.critic_view() if bridge.valuing else None
         self.critic = view and Critic(bridge, view, settings, rngs[0], background)
-        self.overlaps = bool(self.critic and self.critic.background)
         self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
         if isinstance(space := bridge.policy.action_space, spaces.Box):
             half = action_frame(space)[1]
             parts = space.low.ravel()[: len(half)], space.high.ravel()[: len(half)], half
             self._range = [torch.tensor(part, dtype=torch.float32, device=bridge.device) for part in parts]
+
+    @property
+    def overlaps(self) -> bool:
+        return bool(self.critic and self.critic.is_threaded)
+
+    def configure(self, settings: StroSettings) -> None:
+        self.settings = settings
+        if old := self.critic:
+            self.critic = Critic(self.bridge, old.view, settings, old.rng, old.background)
+            self.critic.load_state_dict(old.state_dict())
+            self.critic.is_sideline = old.is_sideline
 
     def begin(self, rollout: Rollout) -> None:
         if self.critic:
@@ -90,12 +100,12 @@ class SampledSurrogate(Surrogate):
             ent_coef += max(settings.entropy_floor * (1 - progress) - share, 0.0)
             self.walk.update(share, pool[-1].rewards)
             if self.walk.wandering:
-                preference = random_preference(family, reference, actions, self.rng)
+                preference = random_preference(family, reference, offsets, actions, self.rng)
                 signal = weights * (preference - (weights * preference).mean())
         bounds = self._bounds(reference)
         # Each of several choices explains only its share of the advantages.
         barrier = settings.exploration / len(family.sizes) ** 0.5 if family.sizes else 0.0
-        barrier *= 1 - settings.anneal * progress
+        barrier *= (1 - settings.anneal * progress) ** 2
         return LocalModel(
             family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets, barrier
         )

@@ -54,12 +54,7 @@ when:
     ppo: {gae_lambda: 0.95, n_steps: 128, batch_size: 256, n_epochs: 4, learning_rate: 2.5e-4, clip_range: 0.1,
           linear_decay: true, ent_coef: 0.01, normalize: false}
     trpo: {n_steps: 128, batch_size: 256, n_critic_updates: 4, cg_max_steps: 10, sub_sampling_factor: 4, normalize: false}
-  # With the learned surrogate. It takes many trials, so each moves μ only a little.
+  # Where the learned surrogate may be used. It takes many trials, so each moves μ only a little.
   learned:
-    stro: {n_steps: 32, first_rollout: 128, preconditioner: kfac, damping: 0.1, curvature_interval: 2, curvature_samples: 256, bounds_pull: 0.1,
-           mu: 0.2, mu_min: 0.06, mu_max: 0.4, anneal: 0.8, accept_ratio: -0.4, expand_ratio: 0, mu_expand: 1.06,
-           mu_ease: 0.96, mu_shrink: 0.8, critic_steps: 1, critic_segment: 16, critic_lambda: 0.9, critic_minibatch: 512,
-           critic_window: 8192, critic_average: 0.7, critic_damping: 0.01}
-  learned long:
-    all: {gamma: 0.99}
-    stro: {damping: 0.3}
+    stro: {first_rollout: 128, preconditioner: kfac, mu: 0.2, mu_min: 0.1, mu_max: 0.3, accept_ratio: -0.4,
+           mu_expand: 1.06, mu_ease: 0.96, mu_shrink: 0.8}
