@@ -102,18 +102,27 @@ def test_auto_goes_by_the_spaces_and_the_program():
         chosen("CartPole-v1", surrogate="learned")
 
 
+class Paid(Counter):
+    def __init__(self, mean=1, spread=1, last=0, end="terminate"):
+        super().__init__(**{end: 9})
+        self.mean, self.spread, self.last = mean, spread, last
+
+    def step(self, action):
+        observation, _, ended, *rest = super().step(action)
+        return observation, self.np_random.normal(self.mean, self.spread) + ended * self.last, ended, *rest
+
+
 @pytest.mark.parametrize(
     ("task", "surrogate", "estimator"),
     [
-        ({"terminate": 9, "reward": 1}, "auto", "paired"),
-        ({"terminate": 9, "reward": 1}, "learned", "learned"),
-        ({"terminate": 9, "reward": -1}, "auto", "learned"),
-        ({"truncate": 9, "reward": 1}, "auto", "learned"),
+        ({}, "auto", "paired"),
+        ({}, "learned", "learned"),
+        *((task, "auto", "learned") for task in ({"mean": -1}, {"spread": 0.1}, {"last": -100}, {"end": "truncate"})),
     ],
 )
-def test_auto_takes_sampled_steps_where_an_end_loses_pay(task, surrogate, estimator):
-    env = make_vec_env(lambda: gym.wrappers.TransformReward(Counter(**task), lambda r: r + np.random.normal(0, 0.1)), 8)
-    assert STRO("MlpPolicy", env, surrogate=surrogate, seed=0).learn(3072).last_update.estimator == estimator
+def test_auto_takes_sampled_steps_where_quick_rewards_tempt_a_fall(task, surrogate, estimator):
+    model = STRO("MlpPolicy", make_vec_env(Paid, 8, env_kwargs=task), surrogate=surrogate, seed=0).learn(1536)
+    assert model.last_update.estimator == estimator
 
 
 def test_q_is_the_same_from_a_worker(monkeypatch):

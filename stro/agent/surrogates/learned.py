@@ -105,7 +105,7 @@ class LearnedSurrogate(SampledSurrogate):
         self.q_fit.finish()
         if self.uses_q and self.settings.surrogate == "auto":
             self.falls.hear(rollout)
-            self._use_q(not self.falls.are_costly(self.settings.gamma))
+            self._use_q(not self.falls.are_tempting())
         super().learn(rollout, weights)
         if not self.uses_q:
             return

@@ -24,8 +24,8 @@ when:
   # At least 64 observed numbers and 8 continuous actions: the gradient is mostly noise, so lean on the critic.
   large:
     all: {gamma: 0.985, gae_lambda: 0.7, critic_arch: [128, 128]}
-    stro: {n_steps: 128, accept_ratio: -0.1, damping: 3, mu: 0.2, mu_min: 0.12, mu_max: 0.25, anneal: 0.7, std_rate: 0.7,
-           critic_steps: 6, critic_minibatch: 1024, critic_lambda: 0.8, critic_segment: 8, critic_window: 32768,
+    stro: {n_steps: 128, accept_ratio: -0.1, damping: 1, mu: 0.3, mu_min: 0.2, mu_max: 0.35, anneal: 0.7, std_rate: 0.7,
+           bounds_pull: 0.12, critic_steps: 5, critic_minibatch: 1024, critic_lambda: 0.8, critic_segment: 8, critic_window: 32768,
            critic_average: 0.9, critic_damping: 0.03, preconditioner: kfac}
   images:
     all: {gamma: 0.99, gae_lambda: 0.9}

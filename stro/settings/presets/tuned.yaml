@@ -7,8 +7,6 @@ envs:
     all: {gamma: 0.9999, gae_lambda: 0.98, log_std_init: 0, n_envs: 2, n_steps: 1024}
     stro: {n_steps: 1024, bounds_pull: 0, critic_steps: 10, critic_minibatch: 1024, critic_lambda: 0.98,
            std_rate: 0.3, mu: 0.08, mu_min: 0.04, mu_max: 0.16, anneal: 0.45}
+  # The usual noise costs more than a young Ant earns.
   Ant:
     all: {log_std_init: -1.5}
-  Humanoid:
-    all: {log_std_init: -1.5}
-    stro: {critic_steps: 5, damping: 1, bounds_pull: 0.12, mu: 0.3, mu_min: 0.2, mu_max: 0.35}
