@@ -368,6 +368,7 @@ class STRO(OnPolicyAlgorithm):
         self._make_buffer()
         if learner := self._current_learner():
             learner.start_anew()
+            learner.surrogate.forget()
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:
         if self._learner:

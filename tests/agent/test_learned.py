@@ -141,6 +141,16 @@ def test_a_change_of_settings_keeps_the_replay():
     assert surrogate.samples == model.num_timesteps and surrogate.settings.ent_coef == 0.01
 
 
+def test_another_env_is_learnt_without_the_old_ones_samples():
+    model = STRO("MlpPolicy", Target(action_space=PLANE), seed=0, gamma=0.3).learn(2560)
+    other = Target(action_space=PLANE)
+    other.best = other.best[::-1]
+    model.set_env(other)
+    model.learn(8192)
+    assert model._learner.surrogate.samples == model.num_timesteps
+    assert max(other.error(i, model.predict(cue, deterministic=True)[0]) for i, cue in enumerate(other.cues)) < 0.1
+
+
 def test_a_namesake_gets_no_settings_by_name():
     gym.register("My/Swimmer-v0", lambda: Target(action_space=PLANE))
     assert STRO("MlpPolicy", "My/Swimmer-v0").settings == STRO("MlpPolicy", Target(action_space=PLANE)).settings

@@ -58,11 +58,16 @@ class LearnedSurrogate(SampledSurrogate):
         space, self.fit_rng, self.fit_view = bridge.policy.observation_space, rngs[2], bridge.actor_view()
         self.centre, self.half = (part.astype(np.float32) for part in action_frame(bridge.policy.action_space))  # type: ignore[arg-type]
         self.features = encoder(space, [], {})
+        self._second_core = background
+        self.forget()
+
+    def forget(self) -> None:
+        space = self.bridge.policy.observation_space
         self.moments = Moments((n_features := spaces.flatdim(space),))
-        self.transitions = Transitions(space, len(self.half), settings.replay_size)
+        self.transitions = Transitions(space, len(self.half), self.settings.replay_size)
         self.q = ActionValues(n_features + len(self.half), self.fit_rng)
         self.samples, self.warm_up, self.steps_on_q = 0, WARM_UP, False
-        self.q_fit, self.falls = QFit(self.q, background), Falls()
+        self.q_fit, self.falls = QFit(self.q, self._second_core), Falls()
         self._use_q(True)
 
     def _use_q(self, uses: bool) -> None:
@@ -72,8 +77,10 @@ class LearnedSurrogate(SampledSurrogate):
 
     @property
     def doublings(self) -> tuple[int, int]:
-        """Where falls matter, a few noisy steps on small rollouts can settle the gait for good."""
-        return (0, int(self.samples >= EARLY_SAMPLES)) if self.uses_q else (FULL_SIZE, FULL_SIZE)
+        """Sampled steps on small rollouts are noisy: they can spoil a trained policy, or settle a gait for good."""
+        if not self.uses_q or self.samples < self.warm_up == TRAINED_WARM_UP:
+            return FULL_SIZE, FULL_SIZE
+        return 0, int(self.samples >= EARLY_SAMPLES)
 
     def _inputs(self, observations: Any, actions: np.ndarray) -> Tensor:
         parts = self._standardised(self.features(observations)), actions.clip(-1, 1), np.ones_like(actions[:, :1])

@@ -37,6 +37,10 @@ class Surrogate(ABC):
         """Go on under other settings, with all that has been learnt."""
 
     @abstractmethod
+    def forget(self) -> None:
+        """The environment is another now, so drop any samples that would outlast the next few rollouts."""
+
+    @abstractmethod
     def begin(self, rollout: Rollout) -> None:
         """See a rollout that has no history, before it is valued."""
 

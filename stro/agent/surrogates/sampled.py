@@ -49,6 +49,9 @@ class SampledSurrogate(Surrogate):
             self.critic.load_state_dict(old.state_dict())
             self.critic.is_sideline = old.is_sideline
 
+    def forget(self) -> None:
+        """The critic's window is short already."""
+
     def begin(self, rollout: Rollout) -> None:
         if self.critic:
             self.critic.begin(rollout)
