@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -62,8 +63,6 @@ def control(name: str, steps: str) -> dict[str, Any]:
 
 
 FLAT_VIEW = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObservation"]
-CONTROL = ("walker-walk", "cheetah-run", "reacher-easy", "finger-turn_easy")
-CONTROL += ("cartpole-swingup", "ball_in_cup-catch", "finger-spin", "walker-stand")
 SUITES = {
     "untouched": Suite(
         {
@@ -112,12 +111,6 @@ SUITES = {
         },
         STRO | MATCHED,
     ),
-    "control": Suite({name: control(name, "100k") for name in CONTROL}, STRO),
-    "mujoco": Suite(
-        {name: task(f"{name}-v5", "1M", surrogate="learned") for name in ("HalfCheetah", "Hopper", "Walker2d")},
-        STRO,
-        (20, 21, 22),
-    ),
 }
 
 
@@ -161,7 +154,7 @@ class Runs:
         self.curves = np.array([found["curve"] for found in runs], float).reshape(-1, POINTS)
         for i in range(1, POINTS):
             self.curves[:, i] = np.where(np.isnan(self.curves[:, i]), self.curves[:, i - 1], self.curves[:, i])
-        self.finals, self.evaluations = self.curves[:, -2:].mean(1), np.array([found["evaluation"] for found in runs])
+        self.finals = self.curves[:, -2:].mean(1)
         self.seconds = np.array([found["seconds"] for found in runs])
 
 
@@ -174,35 +167,21 @@ def spread(values: np.ndarray) -> str:
 
 def table(suite: str) -> Iterator[list[str]]:
     tasks, peers = SUITES[suite].tasks, [name for name in SUITES[suite].learners if name not in STRO]
-    if not peers:
-        yield ["Task", "Steps", "Seeds", "Evaluation", "Training return", "The same at half time", "CPU seconds"]
-    else:
-        yield [
-            "Task",
-            "Steps",
-            "STRO",
-            "The better PPO",
-            "Which",
-            "Seeds",
-            "Steps to its score",
-            "Time to it",
-            "Steps/s over its",
-        ]
+    head = ["Task", "Steps", "STRO", "The better PPO", "Which", "Seeds", "Steps to its score", "Time to it"]
+    yield [*head, "Steps/s over its"]
+    reached = []
     for name, values in tasks.items():
-        if not len((ours := Runs(suite, name, "STRO")).finals):
-            continue
-        if not peers:
-            scores = map(spread, (ours.evaluations, ours.finals, ours.curves[:, 8:10].mean(1)))
-            yield [name, values["steps"], str(len(ours.finals)), *scores, f"{ours.seconds.mean():.0f}"]
-            continue
-        theirs = {peer: Runs(suite, name, peer) for peer in peers}
+        ours, theirs = Runs(suite, name, "STRO"), {peer: Runs(suite, name, peer) for peer in peers}
         best = theirs[which := max(peers, key=lambda peer: theirs[peer].finals.mean())]
         # Both count from where their mean curve first reaches the peer's final score.
         us, them = (np.flatnonzero(runs.curves.mean(0) >= best.finals.mean() - 1e-9)[:1] + 1 for runs in (ours, best))
         speed = best.seconds.mean() / ours.seconds.mean()
-        shares = [f"{us[0] / them[0] / factor:.2f}" if len(us) else "never" for factor in (1, speed)]
+        reached += (ratios := [(us[0] / them[0], us[0] / them[0] / speed)] if len(us) else [])
+        shares = [f"{ratio:.2f}" for ratio in ratios[0]] if ratios else ["never"] * 2
         scores, seeds = (spread(ours.finals), spread(best.finals)), f"{len(ours.finals)} and {len(best.finals)}"
         yield [name, values["steps"], *scores, which.removeprefix("PPO, "), seeds, *shares, f"{speed:.1f}"]
+    means = [f"{geometric_mean(column):.2f}" for column in zip(*reached, strict=True)] or ["", ""]
+    yield ["Geometric mean of those reached", *[""] * 5, *means, ""]
 
 
 if __name__ == "__main__":

@@ -119,9 +119,9 @@ def beside_a_busy_process(measure: Measure) -> float:
 
 
 def training(env: str, steps: int, surrogate: str, cores: int = 1) -> Measure:
-    """The warm-up passes the small first rollouts, and Q's first fit."""
+    """The warm-up passes Q's first fit, and the start of its worker."""
     make = partial(STRO, "MlpPolicy", env, n_envs=8, surrogate=surrogate, cores=cores, seed=0)
-    return partial(call, make, steps, warm_up=2048 if surrogate == "learned" or steps < 20_000 else 8192)
+    return partial(call, make, steps, warm_up=20_480 if surrogate == "learned" else 2048 if steps < 20_000 else 8192)
 
 
 def by_task(columns: dict[str, dict[str, np.ndarray]], ratios: list[tuple[str, str, str]]) -> Iterator[list[str]]:

@@ -1,20 +1,13 @@
-"""Rebuild the tables and plots of docs/benchmarks.md from the study summaries in docs/results/.
+"""Rebuild the manual's tables and plots of scores from the study summaries in docs/results/.
 
 publish_study.py puts a study's summary there.
 """
 
 from functools import partial
 
-from benchmark_tables import (
-    against_baseline,
-    against_matched,
-    against_published,
-    as_far_as,
-    atari_games,
-    relative_scores,
-    side_by_side,
-)
-from pages import DOCS, fill, markdown
+from benchmark_races import headline, task_by_task
+from benchmark_tables import SAC_PUBLISHED, against_published, atari_games, relative_scores, scores, side_by_side
+from pages import DOCS, fill
 
 from stro import studies
 from stro.studies.report.summary import Summary
@@ -23,49 +16,39 @@ RESULTS = DOCS / "results"
 put = partial(fill, "benchmarks.md")
 
 
-def read(name: str) -> Summary:
-    return studies.read_summary(RESULTS / f"{name}.json")
-
-
-def table(name: str, summary: Summary) -> str:
-    return studies.TABLES[name](summary).to_markdown()
-
-
-def plot(name: str, summary: Summary, axis: str = "steps") -> None:
-    studies.save_figure(studies.FIGURES[f"curves_{axis}"](summary), RESULTS / f"{name}-{axis}.png")
+def read(*names: str) -> Summary:
+    return Summary(cells=[cell for name in names for cell in studies.read_summary(RESULTS / f"{name}.json").cells])
 
 
 def mujoco() -> None:
-    matched, zoo, stock = read("mujoco"), read("mujoco-zoo"), read("stock-rates")
-    both = Summary(cells=matched.cells + zoo.cells)
-    for name in ("scores", "verdicts"):
-        put(f"mujoco {name}", table(name, matched))
-    put("zoo", against_matched(zoo, matched))
-    put("published", against_published(matched))
-    put("against the better", against_baseline(both, stock, ["PPO", "TRPO"]))
-    put("against PPO", against_baseline(both, stock, ["PPO"]))
-    plot("mujoco", both, "steps")
-    plot("mujoco", matched, "seconds")
+    summary, rates = read("mujoco", "mujoco-zoo"), read("rates", "rates-sac")
+    put("mujoco", scores(summary))
+    put("published", against_published(summary))
+    put("against the better", task_by_task(summary, rates, ["PPO", "TRPO"]))
+    put("against SAC", task_by_task(summary, rates, ["SAC"]))
+    fill("../README.md", "headline", headline(summary, rates))
 
 
-def ablation() -> None:
-    summary = read("ablation")
-    head = ["Variant", *summary.envs, "Relative score"]
-    parts = ["no ratio test", "fixed radius", "no forced acceptance", "no σ", "paper"]
-    put("ablation", markdown(head, *relative_scores(summary, "STRO", parts)))
-    starts = {name: [f"{name}, tenfold radius", f"{name}, tenth radius"] for name in ("STRO", "TRPO")}
-    put("radius", markdown(head, *(row for name in starts for row in relative_scores(summary, name, starts[name]))))
-
-
-def atari() -> None:
-    summary = read("atari")
-    put("atari scores", atari_games(summary))
-    put("atari trpo", as_far_as(summary, "PongNoFrameskip-v4", "TRPO"))
-    plot("atari", summary)
+def mujoco_figures() -> None:
+    summary = read("mujoco")
+    figure = studies.FIGURES["curves_steps"](summary)
+    for env, panel in zip(summary.envs, figure.axes, strict=True):
+        if score := SAC_PUBLISHED.get(env):
+            panel.axhline(score, color="#555555", linewidth=0.8)
+            panel.annotate("SAC at 1M", (0, score), (3, 2), textcoords="offset points", color="#555555", fontsize=8)
+            panel.set_ylim(top=max(panel.get_ylim()[1], 1.12 * score))
+    studies.save_figure(figure, RESULTS / "mujoco-steps.png")
+    one_run = summary.select(["Hopper-v5"], ["STRO"]).model_copy(deep=True)
+    del one_run.cells[0].runs[1:]
+    studies.save_figure(studies.FIGURES["trust_region"](one_run), RESULTS / "trust-region.png")
 
 
 if __name__ == "__main__":
     mujoco()
-    ablation()
-    atari()
+    mujoco_figures()
+    put("control", scores(read("control")))
+    for surrogate in ("learned", "sampled"):
+        put(f"ablation {surrogate}", relative_scores(read(f"ablation-{surrogate}")))
+    put("atari", atari_games(read("atari")))
+    studies.save_figure(studies.FIGURES["curves_steps"](read("atari")), RESULTS / "atari-steps.png")
     put("preconditioners", side_by_side(read("preconditioners")))
