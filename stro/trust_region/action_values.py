@@ -15,6 +15,8 @@ RATE, MOMENTUM, DAMPING = 0.04, 0.8, 3e-4
 # A direction may change the outputs by this many times their error. Without the cap, the fit diverges.
 MAX_CHANGE = 2.0
 AVERAGE_RATE = 0.3
+# A reward of many more units than this would wreck the network in one step. Below the least unit, float32 gives out.
+MAX_REWARD, MIN_UNIT = 100.0, 1e-30
 CURVATURE_INTERVAL, UNIT_INTERVAL = 16, 8
 
 
@@ -40,7 +42,10 @@ class ActionValues:
 
     def step(self, inputs: Tensor, rewards: Tensor, discounts: Tensor, later: Tensor) -> None:
         """Move Q(inputs) towards rewards + discounts·Q(later)."""
-        earned = (rewards - (1 - discounts) * self.level) / self.unit
+        earned = rewards - (1 - discounts) * self.level
+        if (least := max(float(earned.abs().max()) / MAX_REWARD, MIN_UNIT)) > self.unit:
+            self._rescale(least / self.unit)
+        earned /= self.unit
         targets = torch.addcmul(earned, discounts, self.average.outputs(later)[:, 0])
         if self.kfac.is_due(self.steps, CURVATURE_INTERVAL):
             self.kfac.refresh(inputs, torch.ones_like)
@@ -62,7 +67,7 @@ class ActionValues:
         """The unit follows the targets' spread, and Q stays as it is."""
         self.unit *= growth
         for flat in (self.fitted.flat, self.average.flat):
-            flat[-self.fitted.shapes[-1][1] :] /= growth
+            flat[-self.fitted.shapes[-1][1] :] /= min(growth, 1 / MIN_UNIT)
 
     def publish(self) -> None:
         """`published` then gives Q − level."""

@@ -62,3 +62,19 @@ def test_scaling_and_shifting_leave_the_curve_as_it_was(surrogate, seed):
 )
 def test_one_wild_number_costs_little(surrogate, wild):
     assert curve(surrogate, 6144, wild=wild)[-1] < 0.1  # doing nothing costs 0.67
+
+
+class Bell(Point):
+    """Pays on a bell curve round the goal. The first rewards are as faint as its far tail, near 1e-42."""
+
+    def step(self, action):
+        observation, cost, *rest = super().step(action)
+        return observation, np.exp(cost * 2 - 96 * (self.calls < 140)), *rest
+
+
+@both
+@pytest.mark.parametrize("seed", range(2))
+def test_rewards_that_begin_vanishingly_small_are_learnt_from(surrogate, seed):
+    env = make_vec_env(Bell, 8)
+    STRO("MlpPolicy", env, surrogate=surrogate, gamma=0.95, first_rollout=128, seed=seed).learn(8192)
+    assert np.mean(np.mean(env.get_attr("costs"), 0)[-200:]) < 0.15
