@@ -38,6 +38,7 @@ class Suite(NamedTuple):
     tasks: dict[str, dict[str, Any]]
     learners: dict[str, dict[str, Any]]
     seeds: tuple[int, ...] = (10, 11, 12)
+    timed: bool = True  # whether all its runs had the same kind of machine
 
 
 def without_velocities(env_id: str, kept: list[int]) -> gym.Env:
@@ -90,6 +91,7 @@ SUITES = {
             "dm_control cartpole-balance": control("cartpole-balance", "40k"),
         },
         STRO | PPOS,
+        timed=False,
     ),
     "masks": Suite(
         {
@@ -190,8 +192,8 @@ if __name__ == "__main__":
     parser.add_argument("--tables", action="store_true")
     options = parser.parse_args()
     for chosen in options.suites or SUITES:
-        tasks, learners, seeds = SUITES[chosen]
+        tasks, learners, seeds, timed = SUITES[chosen]
         for seed, name, learner in () if options.tables else product(seeds, tasks, learners):
             run(chosen, name, learner, seed)
-        print(text := markdown(*table(chosen)), flush=True)
+        print(text := markdown(*(row if timed else row[:-2] for row in table(chosen))), flush=True)
         fill("benchmarks.md", f"scores-{chosen}", text)
