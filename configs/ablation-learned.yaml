@@ -4,7 +4,7 @@ surrogate: learned
 steps: 40k
 per_env:
   InvertedDoublePendulum-v5: {steps: 20k}
-seeds: [50, 51, 52]
+seeds: [50, 51, 52, 53, 54]
 
 variants:
   STRO: {}

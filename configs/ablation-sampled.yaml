@@ -4,7 +4,7 @@ surrogate: sampled
 steps: 150k
 per_env:
   Hopper-v5: {steps: 80k}
-seeds: [50, 51, 52]
+seeds: [50, 51, 52, 53, 54]
 
 variants:
   STRO: {}

@@ -14,6 +14,6 @@ steps: 100k
 seeds: [50]
 
 variants:
-  STRO: {seeds: [50, 51, 52]}
+  STRO: {seeds: [50, 51, 52, 53, 54]}
   PPO:
   TRPO:

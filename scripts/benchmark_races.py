@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
-from benchmark_tables import SAC_PUBLISHED, best_of, cell_of, evaluations
+from benchmark_tables import SAC_PUBLISHED, best_of, cell_of, evaluations, score_text, task_name
 from pages import markdown
 
 from stro.studies.report.curves import first_reach, mean_curve
@@ -81,6 +81,17 @@ def task_by_task(summary: Summary, rates: Summary, peers: list[str]) -> str:
     ]
     head = ["Task", "Target", "Its steps", "STRO's steps", "Steps ratio", "Time ratio", "At stock speed"]
     return markdown(head, *rows, ["Geometric mean of those reached", "", "", "", *_means(found, rates)])
+
+
+def against_sac_runs(summary: Summary) -> str:
+    """Both ran on one machine, so their own clocks are compared."""
+    rows = []
+    for env in summary.envs:
+        cells = [cell_of(summary, env, name) for name in ("STRO", "SAC")]
+        ours, theirs = (_reach(cell, cells[1].scores.mean()) for cell in cells)
+        seconds = ", ".join(f"{np.mean([run.seconds for run in cell.scored]):,.0f}" for cell in cells)
+        rows.append([task_name(env), *map(score_text, cells), seconds, *map(_share, np.divide(ours, theirs))])
+    return markdown(["Task", "STRO", "SAC", "Seconds of each", "Steps ratio", "Time ratio"], *rows)
 
 
 def headline(summary: Summary, rates: Summary) -> str:

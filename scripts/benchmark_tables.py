@@ -53,17 +53,18 @@ def mean_and_sd(values: Iterable[float], form: str = ",.0f") -> str:
     return f"{array.mean():{form}}" + (f" ± {array.std(ddof=1):{form}}" if len(array) > 1 else "")
 
 
+def score_text(cell: Cell) -> str:
+    return f"{mean_and_sd(evaluations(cell))} ({cell.scores.mean():,.0f})" + ", zoo" * ("zoo" in cell.variant)
+
+
 def scores(summary: Summary) -> str:
     """Each algorithm's best variant: its evaluation, and its training return in brackets."""
     algorithms, rows = list(dict.fromkeys(cell.algo.upper() for cell in summary.cells)), []
     for env in summary.envs:
         cells = [best_of(summary, env, name) for name in algorithms]
-        texts = [
-            f"{mean_and_sd(evaluations(cell))} ({cell.scores.mean():,.0f})" + ", zoo" * ("zoo" in cell.variant)
-            for cell in cells
-        ]
         seeds = ", ".join(str(len(cell.scored)) for cell in cells)
-        rows.append([task_name(env), *texts, seeds, f"{np.mean([run.seconds for run in cells[0].scored]):.0f}"])
+        seconds = np.mean([run.seconds for run in cells[0].scored])
+        rows.append([task_name(env), *map(score_text, cells), seeds, f"{seconds:.0f}"])
     return markdown(["Task", *algorithms, "Seeds", "STRO's seconds"], *rows)
 
 

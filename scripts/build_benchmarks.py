@@ -5,7 +5,7 @@ publish_study.py puts a study's summary there.
 
 from functools import partial
 
-from benchmark_races import headline, task_by_task
+from benchmark_races import against_sac_runs, headline, task_by_task
 from benchmark_tables import SAC_PUBLISHED, against_published, atari_games, relative_scores, scores, side_by_side
 from pages import DOCS, fill
 
@@ -46,6 +46,7 @@ def mujoco_figures() -> None:
 if __name__ == "__main__":
     mujoco()
     mujoco_figures()
+    put("SAC runs", against_sac_runs(read("sac")))
     put("control", scores(read("control")))
     for surrogate in ("learned", "sampled"):
         put(f"ablation {surrogate}", relative_scores(read(f"ablation-{surrogate}")))
