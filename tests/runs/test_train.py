@@ -64,8 +64,10 @@ def test_the_run_folder_and_the_exact_budget(algo, tmp_path, monkeypatch):
 
 
 def test_the_command_equals_the_bare_call(tmp_path):
-    train(resolve_config({"env": "Hopper-v5", "steps": 2048, "seed": 3, "cores": 2}), tmp_path)
     bare = STRO("MlpPolicy", "Hopper-v5", n_envs=8, seed=3, cores=1).learn(2048)
+    # `learn` finishes its last rollout, and a run takes exactly its steps.
+    bare = STRO("MlpPolicy", "Hopper-v5", n_envs=8, seed=3, cores=1).learn(steps := bare.num_timesteps)
+    train(resolve_config({"env": "Hopper-v5", "steps": steps, "seed": 3, "cores": 2}), tmp_path)
     assert torch.equal(weights(STRO.load(tmp_path)), weights(bare))
 
 

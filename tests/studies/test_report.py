@@ -197,7 +197,7 @@ def test_numbers_in_info_are_averaged_over_the_episodes_that_have_them(tmp_path)
     assert FIGURES["curves_success"](summary).axes[0].lines[0].get_xydata()[-1].tolist() == [2000, 0.5]
 
 
-@pytest.mark.parametrize("name", ["mujoco", "mujoco-zoo", "atari", "ablation"])
+@pytest.mark.parametrize("name", ["mujoco", "mujoco-zoo", "atari", "control"])
 def test_a_published_baseline_reaches_its_own_score(name):
     summary = read_summary(Path(__file__).parents[2] / f"docs/results/{name}.json")
     own = [row[5] for row in TABLES["reach"](summary).rows if row[1] == row[3]]

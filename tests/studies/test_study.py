@@ -129,7 +129,8 @@ def test_any_name_gets_a_folder_inside_the_study(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["quick", "ablation", "atari", "mujoco", "mujoco-zoo", "preconditioners", "stock-rates"]
+    "name",
+    ["quick", "ablation-learned", "ablation-sampled", "atari", "mujoco", "mujoco-zoo", "preconditioners", "rates"],
 )
 def test_the_published_studies_are_valid(name):
     assert len(plan_study(Path(__file__).parents[2] / f"configs/{name}.yaml", Path()).runs) > 10
