@@ -156,7 +156,8 @@ def test_a_namesake_gets_no_settings_by_name():
     assert STRO("MlpPolicy", "My/Swimmer-v0").settings == STRO("MlpPolicy", Target(action_space=PLANE)).settings
 
 
-def test_a_run_resumes_exactly_and_writes_each_sample_once(tmp_path):
+def test_a_run_resumes_exactly_and_writes_each_sample_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(transitions, "PIECE_BYTES", 1000)
     config = resolve_config({"env": "Pendulum-v1", "steps": 2560, "checkpoint_seconds": 0})
     train(config, tmp_path / "whole")
 
@@ -176,5 +177,6 @@ def test_a_run_resumes_exactly_and_writes_each_sample_once(tmp_path):
     written[file] = file.stat().st_mtime_ns
     resume(run)
     assert (run / "model.zip").read_bytes() == (tmp_path / "whole" / "model.zip").read_bytes()
+    assert max(file.stat().st_size for file in written) < 1000 + 7 * 4
     assert all(file.stat().st_mtime_ns == time for file, time in written.items())
     assert sum(file.stat().st_size for file in (run / "replay").iterdir()) < 1.1 * 2560 * 7 * 4

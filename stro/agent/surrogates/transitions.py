@@ -13,6 +13,7 @@ from stro.agent.surrogates.replay import arranged
 from stro.errors import InputError
 
 MAX_BYTES = 2**30
+PIECE_BYTES = 2**24  # a piece is copied whole as it is saved
 FACTS = 3  # the reward, whether the row is a step, and whether the next row follows from it
 
 
@@ -91,8 +92,10 @@ class Transitions:
     def state_dict(self) -> dict[str, Any]:
         oldest = self.written - len(self)
         self._pieces = [piece for piece in self._pieces if piece[1] > oldest]
-        if (first := max(self._pieces[-1][1] if self._pieces else 0, oldest)) < self.written:
-            self._pieces.append((first, self.written, zlib.crc32(self._bytes(first, self.written))))
+        unsaved, most = max(self._pieces[-1][1] if self._pieces else 0, oldest), PIECE_BYTES // self._ring[0].nbytes + 1
+        for first in range(unsaved, self.written, most):
+            end = min(first + most, self.written)
+            self._pieces.append((first, end, zlib.crc32(self._bytes(first, end))))
         files = [Piece(f"{a}-{b}-{checksum:08x}", partial(self._bytes, a, b)) for a, b, checksum in self._pieces]
         return {"pieces": self._pieces, "files": files}
 
