@@ -31,7 +31,7 @@ class SampledSurrogate(Surrogate):
     def __init__(self, bridge: Bridge, settings: StroSettings, rngs: list[np.random.Generator], background: bool):
         self.bridge, self.settings, self.rng = bridge, settings, rngs[1]
         view = bridge.critic_view() if bridge.valuing else None
-        self.critic = view and Critic(bridge, view, settings, rngs[0], background)
+        self.critic: Critic | None = Critic(bridge, view, settings, rngs[0], background) if view else None
         self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
         if isinstance(space := bridge.policy.action_space, spaces.Box):
             half = action_frame(space)[1]
