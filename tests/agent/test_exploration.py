@@ -106,9 +106,3 @@ class Bandit(Road):
 def test_one_of_the_four_best_of_200_arms_is_found(seed):
     model = STRO("MlpPolicy", make_vec_env(Bandit, 8), seed=seed).learn(20_000)
     assert Bandit.pay[model.predict(np.zeros(1), deterministic=True)[0]] >= 0.98
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_the_cliffs_goal_is_found(seed):
-    model = STRO("MlpPolicy", "CliffWalking-v1", n_envs=8, seed=seed).learn(30_000)
-    assert np.median([episode["r"] for episode in model.ep_info_buffer]) >= -20

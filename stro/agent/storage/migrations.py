@@ -82,6 +82,7 @@ def _learner(old: Tree, policy: Tree, unit: float, generator: Tree) -> Tree:
         "surrogate": {
             "shared_value": shared_value,
             "walk": proposer.get("walk", (False, False)),
+            "novelty": None,
             "critic": proposer["critic"] and proposer["critic"] | {"origin": 0.0, "unit": unit, **no_curvature},
         },
     }

@@ -12,6 +12,7 @@ from stro.agent.policies.bridge import Bridge
 from stro.agent.policies.networks import action_frame
 from stro.agent.policies.tensors import Weights
 from stro.agent.surrogates.critic import Critic
+from stro.agent.surrogates.novelty import Novelty
 from stro.agent.surrogates.protocol import Incumbent, Surrogate
 from stro.agent.surrogates.shared_value import SharedValue
 from stro.settings.schemas import StroSettings
@@ -33,6 +34,8 @@ class SampledSurrogate(Surrogate):
         view = bridge.critic_view() if bridge.valuing else None
         self.critic: Critic | None = Critic(bridge, view, settings, rngs[0], background) if view else None
         self.shared_value, self.walk, self._fresh = SharedValue(bridge), Walk(), torch.empty(0)
+        searches = settings.exploration and isinstance(bridge.family, Categorical | Bernoulli)
+        self.novelty = Novelty(bridge) if searches else None
         if isinstance(space := bridge.policy.action_space, spaces.Box):
             half = action_frame(space)[1]
             parts = space.low.ravel()[: len(half)], space.high.ravel()[: len(half)], half
@@ -69,6 +72,8 @@ class SampledSurrogate(Surrogate):
 
     def learn(self, rollout: Batch, weights: Weights) -> None:
         self._fresh = rollout.values
+        if self.novelty:
+            self.novelty.hear(rollout)
         if self.critic:
             self.critic.learn(rollout, weights)
 
@@ -105,10 +110,13 @@ class SampledSurrogate(Surrogate):
             if self.walk.wandering:
                 preference = random_preference(family, reference, offsets, actions, self.rng)
                 signal = weights * (preference - (weights * preference).mean())
-        bounds = self._bounds(reference)
+        fading, bounds = (1 - settings.anneal * progress) ** 2, self._bounds(reference)
+        if settings.exploration and self.novelty and self.novelty.weight:
+            rises = join([self.novelty.advantages(batch) for batch in pool]).flatten()
+            rises -= (weights * rises).mean()
+            signal = signal + fading * self.novelty.weight * weights * rises / (rises.std() + 1e-12)
         # Each of several choices explains only its share of the advantages.
-        barrier = settings.exploration / len(family.sizes) ** 0.5 if family.sizes else 0.0
-        barrier *= (1 - settings.anneal * progress) ** 2
+        barrier = fading * settings.exploration / len(family.sizes) ** 0.5 if family.sizes else 0.0
         return LocalModel(
             family, inputs, actions, signal, reference, ent_coef, value, bounds, spread, newest, offsets, barrier
         )
@@ -136,11 +144,14 @@ class SampledSurrogate(Surrogate):
         return {
             "shared_value": [value.spread, value.largest_reward, value.weight],
             "walk": [self.walk.stalled, self.walk.wandering],
+            "novelty": self.novelty and self.novelty.state_dict(),
             "critic": self.critic and self.critic.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         value, self.walk = self.shared_value, Walk(*state["walk"])
         value.spread, value.largest_reward, value.weight = state["shared_value"]
+        if self.novelty and state["novelty"]:
+            self.novelty.load_state_dict(state["novelty"])
         if self.critic:
             self.critic.load_state_dict(state["critic"])
