@@ -69,7 +69,7 @@ def iterate(
     surrogate.learn(rollout, start)
     # 7. Subproblem.
     model = surrogate.at(incumbent, progress)
-    step, weights = solver.solve(model, start, lambda norm: rule.radius(mu, progress, surrogate.boldness * norm))
+    step, weights = solver.solve(model, start, lambda norm: rule.radius(mu, progress, norm))
     moved = surrogate.after(step, model, weights)
     planned = Update.of_step(step, mu=rule.annealed(mu, progress), samples=len(model), drift=drift)
     return State(mu, incumbent, Trial(moved if step.inner_steps else incumbent.weights, planned), best), record

@@ -18,7 +18,7 @@ def chosen_surrogate(values: Mapping[str, Any], task: Task) -> str:
     possible = "continuous" in task.traits and task.traits.isdisjoint({"images", "memory"})
     if name == "learned" and not possible:
         raise InputError("The learned surrogate needs actions that are all continuous, and neither images nor memory.")
-    suits = possible and task.traits.isdisjoint({"wide", "custom"}) and not values.get("use_sde")
+    suits = possible and task.traits.isdisjoint({"large", "wide", "custom"}) and not values.get("use_sde")
     may_run_away = {"short", "unbounded"} <= task.traits
     far_sighted = isinstance(gamma := values.get("gamma"), int | float) and gamma > MAX_GAMMA
     return "sampled" if name == "auto" and (may_run_away or far_sighted or not suits) else name

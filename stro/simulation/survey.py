@@ -13,7 +13,7 @@ from stro.simulation.registry import make_env
 from stro.simulation.spaces import SpaceAdapter, choice_sizes, has_images, leaves
 
 SHORT_EPISODE, VERY_SHORT_EPISODE = 250, 60
-LARGE_OBSERVATION, MANY_ACTIONS, WIDE, MANY_OPTIONS = 64, 8, 512, 16
+LARGE_OBSERVATION, MANY_ACTIONS, WIDE, MANY_OPTIONS = 64, 8, 256, 16
 
 
 class Task(NamedTuple):

@@ -18,12 +18,6 @@ AVERAGE_RATE = 0.3
 # A reward of many more units than this would wreck the network in one step. Below the least unit, float32 gives out.
 MAX_REWARD, MIN_UNIT = 100.0, 1e-30
 CURVATURE_INTERVAL, UNIT_INTERVAL = 16, 8
-BOLD_STEPS, LEAST_PACE = 6400, 1 / 3
-
-
-def pace(steps: float) -> float:
-    """Bold steps learn fast, but their noise later keeps undoing what has been learnt."""
-    return max(BOLD_STEPS / max(steps, BOLD_STEPS), LEAST_PACE)
 
 
 class ActionValues:
@@ -63,8 +57,8 @@ class ActionValues:
         if not np.isfinite(slope + error):
             raise FloatingPointError("The learned Q is no longer finite. Are some rewards near 1e38?")
         self.velocity.mul_(MOMENTUM).add_(direction, alpha=min(1, MAX_CHANGE * (error / max(slope, 1e-30)) ** 0.5))
-        self.fitted.flat.add_(self.velocity, alpha=RATE * pace(self.steps))
-        self.average.flat.lerp_(self.fitted.flat, AVERAGE_RATE * pace(self.steps))
+        self.fitted.flat.add_(self.velocity, alpha=RATE)
+        self.average.flat.lerp_(self.fitted.flat, AVERAGE_RATE)
         self.steps += 1
         if self.steps % UNIT_INTERVAL == 0 and earned.any():
             self._rescale(max(0.9 + 0.1 * float(targets.std() + 0.1 * targets.mean().abs()), 0.98))

@@ -95,7 +95,7 @@ def test_auto_goes_by_the_spaces_and_the_program():
 
     assert chosen("Pendulum-v1") == chosen(Target(action_space=PLANE)) == "auto"
     others = [chosen("CartPole-v1"), chosen("Pendulum-v1", Subclass), chosen("Pendulum-v1", "MlpLstmPolicy")]
-    others += [chosen(VecNormalize(make_vec_env("Pendulum-v1"))), chosen(Target(spaces.Box(0, 1, (600,)), PLANE))]
+    others += [chosen(VecNormalize(make_vec_env("Pendulum-v1"))), chosen(Target(spaces.Box(0, 1, (300,)), PLANE))]
     others += [chosen("envs.regulator:Regulator-v0"), chosen("Pendulum-v1", gamma=0.999)]
     assert set(others) == {"sampled"}
     with pytest.raises(InputError, match="all continuous"):
@@ -116,9 +116,8 @@ class Paid(Counter):
     ("task", "surrogate", "estimator"),
     [
         ({}, "auto", "paired"),
-        ({"mean": -0.5}, "auto", "paired"),
         ({}, "learned", "learned"),
-        *((task, "auto", "learned") for task in ({"mean": -2}, {"spread": 0.1}, {"last": -100}, {"end": "truncate"})),
+        *((task, "auto", "learned") for task in ({"mean": -1}, {"spread": 0.1}, {"last": -100}, {"end": "truncate"})),
     ],
 )
 def test_auto_takes_sampled_steps_where_quick_rewards_tempt_a_fall(task, surrogate, estimator):

@@ -32,10 +32,9 @@ class Falls:
         self.other_squares += float(other @ other)
 
     def are_tempting(self) -> bool:
-        """Whether going on can pay, some steps pay far more than others, and an end costs only the pay that is lost."""
-        if not (self.ends and self.others):
+        """Whether going on pays, some steps pay much more than others, and an end costs only the pay that is lost."""
+        if not (self.ends and self.other_sum > 0):
             return False
         mean, square = self.other_sum / self.others, self.other_squares / self.others
-        spread = max(square - mean**2, 0.0) ** 0.5
-        tempting = mean + spread > 0 and spread > LEAST_TEMPTATION * mean
-        return tempting and self.end_squares / self.ends < MARKED_END**2 * square
+        varies = square - mean**2 > (LEAST_TEMPTATION * mean) ** 2
+        return varies and self.end_squares / self.ends < MARKED_END**2 * square

@@ -21,7 +21,7 @@ from stro.agent.surrogates.q_fit import QBatch, QFit
 from stro.agent.surrogates.sampled import SampledSurrogate
 from stro.agent.surrogates.transitions import Transitions
 from stro.settings.schemas import StroSettings
-from stro.trust_region.action_values import ActionValues, pace
+from stro.trust_region.action_values import ActionValues
 from stro.trust_region.estimators import Gain, paired_gain
 from stro.trust_region.families import Gaussian
 from stro.trust_region.growth import FULL_SIZE
@@ -81,11 +81,6 @@ class LearnedSurrogate(SampledSurrogate):
         if not self.uses_q or self.samples < self.warm_up == TRAINED_WARM_UP:
             return FULL_SIZE, FULL_SIZE
         return 0, int(self.samples >= EARLY_SAMPLES)
-
-    @property
-    def boldness(self) -> float:
-        # Q's own count of its steps may be with a worker.
-        return pace(self.samples * self.settings.replays / BATCH) if self.steps_on_q else 1.0
 
     def _inputs(self, observations: Any, actions: np.ndarray) -> Tensor:
         parts = self._standardised(self.features(observations)), actions.clip(-1, 1), np.ones_like(actions[:, :1])

@@ -28,11 +28,6 @@ class Surrogate(ABC):
         return 0, FULL_SIZE
 
     @property
-    def boldness(self) -> float:
-        """A factor on the adaptive radius, for the step on the latest `at`."""
-        return 1.0
-
-    @property
     @abstractmethod
     def overlaps(self) -> bool:
         """Whether its critic is fitted while the next rollout plays. If not, the fit may borrow the policy."""
