@@ -49,7 +49,7 @@ def without_velocities(env_id: str, kept: list[int]) -> gym.Env:
 
 gym.register("BlindCartPole-v0", lambda: without_velocities("CartPole-v1", [0, 2]), max_episode_steps=500)
 gym.register("BlindPendulum-v0", lambda: without_velocities("Pendulum-v1", [0, 1]), max_episode_steps=200)
-for name, game in (("Breakout", "breakout"), ("SpaceInvaders", "space_invaders")):
+for name, game in (("Asterix", "asterix"), ("Breakout", "breakout"), ("SpaceInvaders", "space_invaders")):
     gym.register(f"Min{name}-v0", "minatar.gym:BaseEnv", kwargs={"game": game, "use_minimal_action_set": True})
 for kind in ("Discrete", "MultiDiscrete"):
     gym.register(f"Invalid{kind}-v0", f"sb3_contrib.common.envs:InvalidActionEnv{kind}")
@@ -63,32 +63,44 @@ def control(name: str, steps: str) -> dict[str, Any]:
     return task(f"shimmy:dm_control/{name}-v0", steps)
 
 
-FLAT_VIEW = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObservation"]
+def grid(name: str, steps: str) -> dict[str, Any]:
+    flat_view = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObservation"]
+    return task(f"minigrid:MiniGrid-{name}-v0", steps, wrappers=flat_view)
+
+
 SUITES = {
     "untouched": Suite(
         {
+            "FrozenLake8x8": task("FrozenLake8x8-v1", "60k"),
+            "MiniGrid Dynamic-Obstacles-5x5": grid("Dynamic-Obstacles-5x5", "30k"),
+            "MiniGrid Unlock": grid("Unlock", "50k"),
+            "MinAtar Asterix": task("MinAsterix-v0", "50k"),
+            "dm_control reacher-hard": control("reacher-hard", "40k"),
+            "dm_control cartpole-balance_sparse": control("cartpole-balance_sparse", "40k"),
+            "dm_control hopper-stand": control("hopper-stand", "40k"),
+            "dm_control swimmer6": control("swimmer-swimmer6", "40k"),
+        },
+        STRO | PPOS,
+        (60, 61, 62),
+    ),
+    "field": Suite(
+        {
+            "Blackjack": task("Blackjack-v1", "30k"),
+            "FrozenLake": task("FrozenLake-v1", "50k"),
+            "MiniGrid DoorKey-5x5": grid("DoorKey-5x5", "50k"),
+            "MinAtar Breakout": task("MinBreakout-v0", "50k"),
+            "MountainCarContinuous": task("MountainCarContinuous-v0", "40k"),
+            "BipedalWalker": task("BipedalWalker-v3", "50k"),
+            "dm_control pendulum-swingup": control("pendulum-swingup", "40k"),
+            "dm_control cartpole-balance": control("cartpole-balance", "40k"),
             "CliffWalkingSlippery": task("CliffWalkingSlippery-v1", "40k"),
-            "MiniGrid LavaGapS5": task("minigrid:MiniGrid-LavaGapS5-v0", "40k", wrappers=FLAT_VIEW),
+            "MiniGrid LavaGapS5": grid("LavaGapS5", "40k"),
             "MinAtar SpaceInvaders": task("MinSpaceInvaders-v0", "40k"),
             "BipedalWalkerHardcore": task("BipedalWalkerHardcore-v3", "40k"),
             "highway-env lane-keeping": task("highway_env:lane-keeping-v0", "30k"),
             "InvertedPendulum": task("InvertedPendulum-v5", "30k"),
             "dm_control point_mass-easy": control("point_mass-easy", "40k"),
             "dm_control fish-upright": control("fish-upright", "40k"),
-        },
-        STRO | PPOS,
-        (40, 41, 42),
-    ),
-    "field": Suite(
-        {
-            "Blackjack": task("Blackjack-v1", "30k"),
-            "FrozenLake": task("FrozenLake-v1", "50k"),
-            "MiniGrid DoorKey-5x5": task("minigrid:MiniGrid-DoorKey-5x5-v0", "50k", wrappers=FLAT_VIEW),
-            "MinAtar Breakout": task("MinBreakout-v0", "50k"),
-            "MountainCarContinuous": task("MountainCarContinuous-v0", "40k"),
-            "BipedalWalker": task("BipedalWalker-v3", "50k"),
-            "dm_control pendulum-swingup": control("pendulum-swingup", "40k"),
-            "dm_control cartpole-balance": control("cartpole-balance", "40k"),
         },
         STRO | PPOS,
         timed=False,
