@@ -68,8 +68,8 @@ def scores(summary: Summary) -> str:
     return markdown(["Task", *algorithms, "Seeds", "STRO's seconds"], *rows)
 
 
-def against_published(summary: Summary) -> str:
-    cells, tables = summary.select(variants=["STRO"]).cells, (ON_POLICY_PUBLISHED, SAC_PUBLISHED)
+def against_published(summary: Summary, published: dict[str, dict[str, int]]) -> str:
+    cells, tables = summary.select(variants=["STRO"]).cells, published.values()
     ours = {cell.env: evaluations(cell) for cell in cells}
     rows = [
         [
@@ -80,7 +80,7 @@ def against_published(summary: Summary) -> str:
         for env, found in ours.items()
     ]
     means = [f"({geometric_mean(ours[env].mean() / score for env, score in table.items()):.2f})" for table in tables]
-    return markdown(["Task", "STRO, each seed", "Best on-policy", "SAC"], *rows, ["Geometric mean", "", *means])
+    return markdown(["Task", "STRO, each seed", *published], *rows, ["Geometric mean", "", *means])
 
 
 def atari_games(summary: Summary) -> str:

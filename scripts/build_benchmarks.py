@@ -6,7 +6,15 @@ publish_study.py puts a study's summary there.
 from functools import partial
 
 from benchmark_races import against_sac_runs, headline, task_by_task
-from benchmark_tables import SAC_PUBLISHED, against_published, atari_games, relative_scores, scores, side_by_side
+from benchmark_tables import (
+    ON_POLICY_PUBLISHED,
+    SAC_PUBLISHED,
+    against_published,
+    atari_games,
+    relative_scores,
+    scores,
+    side_by_side,
+)
 from pages import DOCS, fill
 
 from stro import studies
@@ -23,7 +31,8 @@ def read(*names: str) -> Summary:
 def mujoco() -> None:
     summary, rates = read("mujoco", "mujoco-zoo"), read("rates", "rates-sac")
     put("mujoco", scores(summary))
-    put("published", against_published(summary))
+    put("published", against_published(summary, {"Best on-policy": ON_POLICY_PUBLISHED, "SAC": SAC_PUBLISHED}))
+    put("published, half", against_published(read("mujoco-500k"), {"SAC at 1M": SAC_PUBLISHED}))
     put("against the better", task_by_task(summary, rates, ["PPO", "TRPO"]))
     put("against SAC", task_by_task(summary, rates, ["SAC"]))
     fill("../README.md", "headline", headline(summary, rates))
