@@ -10,6 +10,6 @@ envs:
   # The usual noise costs more than a young Ant earns.
   Ant:
     all: {log_std_init: -1.5}
-  # With a little less noise than this, it more often settles on a stiff gait and learns slowly.
+  # With the usual noise, which is a little less, more of its seeds learn slowly.
   Humanoid:
     all: {log_std_init: -1.5}
