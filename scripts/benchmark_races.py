@@ -86,7 +86,7 @@ def task_by_task(summary: Summary, rates: Summary, peers: list[str]) -> str:
 def against_sac_runs(summary: Summary) -> str:
     """Both ran on one machine, so their own clocks are compared."""
     rows = []
-    for env in summary.envs:
+    for env in sorted(summary.select(variants=["SAC"]).envs):
         cells = [cell_of(summary, env, name) for name in ("STRO", "SAC")]
         ours, theirs = (_reach(cell, cells[1].scores.mean()) for cell in cells)
         seconds = ", ".join(f"{np.mean([run.seconds for run in cell.scored]):,.0f}" for cell in cells)
