@@ -108,7 +108,7 @@ def assert_gone(workers):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_signal_loses_nothing(number, status, tmp_path):
-    arguments = "--env Pendulum-v1 --steps 5000 --set n_steps=16 --cores 2"  # a task that workers step
+    arguments = "--env Pendulum-v1 --steps 2500 --set n_steps=16 --cores 2"  # a task that workers step
     process, workers = started(tmp_path / "broken", arguments)
     process.send_signal(number)
     assert process.wait(60) == status
